@@ -1,0 +1,1 @@
+"""The durable record of an AI agent's tool calls."""

@@ -1,0 +1,1 @@
+"""Who may do what: callers, the audit log and private conversations."""

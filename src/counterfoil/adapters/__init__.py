@@ -1,0 +1,1 @@
+"""Counterfoil inside agent frameworks."""

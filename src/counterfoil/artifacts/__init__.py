@@ -1,0 +1,1 @@
+"""Stored bodies, the stubs that stand in for them, and recall."""

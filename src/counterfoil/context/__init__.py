@@ -1,0 +1,1 @@
+"""What the model sees: messages, rounds of calls, and pruning."""

@@ -1,0 +1,1 @@
+"""The database: one small transaction interface, and a dialect behind it."""

@@ -1,0 +1,29 @@
+"""The errors that Counterfoil raises, and the two that a tool raises to speak to it."""
+
+
+class CounterfoilError(Exception):
+    """A refusal. `code` is stable; the message names the cause and the way out."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class OutcomeUnknown(CounterfoilError):
+    """Raised by a tool that cannot tell whether its effect happened."""
+
+    def __init__(self, message: str = "The tool could not tell whether its effect happened.") -> None:
+        super().__init__("outcome_unknown", message)
+        self.args = (message,)
+
+
+class Suspend(CounterfoilError):
+    """Raised by a tool that must wait for an approval or an answer. Asking again continues the call."""
+
+    def __init__(self, message: str = "The call is waiting for an approval or an answer.") -> None:
+        super().__init__("suspended", message)
+        self.args = (message,)

@@ -1,0 +1,40 @@
+"""Every limit that is not a matter of context policy."""
+
+from dataclasses import dataclass, fields
+
+from counterfoil.errors import CounterfoilError
+
+MIB = 1024 * 1024
+
+# Below this a stub or a page has no room for its own instructions.
+_SMALLEST_REPLY_CHARS = 1_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Pass one to `counterfoil.open` to change a limit."""
+
+    stub_chars: int = 4_000
+    pruned_stub_chars: int = 200
+    recall_chars: int = 20_000
+    artifact_bytes: int = 1024 * MIB
+    message_bytes: int = 128 * MIB
+    json_depth: int = 200
+    edit_files: int = 100
+    edit_file_bytes: int = 32 * MIB
+    match_conflicts: int = 3
+    conversation_bytes: int = 2 * MIB
+    retry_window_seconds: float = 30 * 60
+    hold_seconds: float = 24 * 60 * 60
+    lease_seconds: float = 30
+    busy_seconds: float = 60
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            least = _SMALLEST_REPLY_CHARS if field.name in ("stub_chars", "recall_chars") else 0
+            kinds = int if field.type is int else (int, float)
+            if isinstance(value, bool) or not isinstance(value, kinds) or not value >= least:
+                raise CounterfoilError(
+                    "bad_limit", f"The limit {field.name} must be a number of at least {least}, not {value!r}."
+                )

@@ -1,0 +1,1 @@
+"""Files that an agent reads and changes."""
