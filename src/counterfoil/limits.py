@@ -36,5 +36,6 @@ class Limits:
             kinds = int if field.type is int else (int, float)
             if isinstance(value, bool) or not isinstance(value, kinds) or not value >= least:
                 raise CounterfoilError(
-                    "bad_limit", f"The limit {field.name} must be a number of at least {least}, not {value!r}."
+                    "bad_limit",
+                    f"The limit {field.name} must be a number of at least {least}, not {value!r}.",
                 )

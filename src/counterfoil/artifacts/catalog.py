@@ -1,0 +1,202 @@
+"""Handles: the names under which a tenant's bodies are handed out, each with what is known of its source."""
+
+import base64
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import IO, Any, Self
+
+from counterfoil.artifacts.bodies import NewBody, StoredBody
+from counterfoil.artifacts.chunks import CHUNK_BYTES
+from counterfoil.db import Database, Transaction
+from counterfoil.errors import CounterfoilError
+from counterfoil.limits import MIB, Limits
+from counterfoil.values import pack, to_bytes, unpack
+
+HANDLE = re.compile(r"cf_[a-z0-9]{13,}")
+TEXT, JSON, BINARY = "text/plain", "application/json", "application/octet-stream"
+
+Data = str | bytes | bytearray | memoryview | IO[bytes] | IO[str] | Iterable[bytes] | Iterable[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artifact:
+    """What is known about a handle. `size` is in bytes."""
+
+    handle: str
+    size: int
+    chars: int
+    lines: int
+    sha256: str
+    content_type: str
+    created: datetime
+    expires: datetime | None = None
+    label: str | None = None
+    kind: str | None = None
+    tool: str | None = None
+    server: str | None = None
+    session: str | None = None
+
+
+_DETAILS = ("content_type", "label", "kind", "tool", "server", "session")
+
+
+def random_name(chars: int) -> str:
+    return base64.b32encode(secrets.token_bytes(chars))[:chars].decode().lower()
+
+
+def moment(at_ms: int) -> datetime:
+    return datetime.fromtimestamp(at_ms / 1000, UTC)
+
+
+class Draft:
+    """An artifact that has its handle and is not yet published. Close it once its transaction has ended."""
+
+    def __init__(self, tenant: str, new: NewBody, artifact: Artifact, lifetime: timedelta | None) -> None:
+        self._tenant, self._new, self._lifetime = tenant, new, lifetime
+        self.artifact = artifact
+        self.body = new.body
+
+    @property
+    def handle(self) -> str:
+        return self.artifact.handle
+
+    def publish(self, tx: Transaction, *, loose: bool = False) -> Artifact:
+        """Make the handle work when `tx` commits. A `loose` artifact is kept though no event names it."""
+        now_ms = tx.now_ms()
+        expires_ms = None if self._lifetime is None else now_ms + self._lifetime // timedelta(milliseconds=1)
+        details = {name: value for name in _DETAILS if (value := getattr(self.artifact, name)) is not None}
+        tx.run(
+            "INSERT INTO artifacts (tenant, handle, body, loose, created_ms, expires_ms, details)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            *(
+                self._tenant,
+                self.handle,
+                self._new.publish(tx),
+                int(loose),
+                now_ms,
+                expires_ms,
+                pack(details),
+            ),
+        )
+        return replace(self.artifact, **_times(now_ms, expires_ms))
+
+    def close(self) -> None:
+        self._new.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Catalog:
+    """One tenant's artifacts."""
+
+    def __init__(self, db: Database, tenant: str, limits: Limits) -> None:
+        self.db, self.tenant, self.limits = db, tenant, limits
+
+    def draft(
+        self,
+        data: Data,
+        *,
+        content_type: str | None = None,
+        lifetime: timedelta | None = None,
+        handle: str | None = None,
+        **details: Any,
+    ) -> Draft:
+        """Take in the bytes, outside any transaction. `details` are label, kind, tool, server and session."""
+        new = NewBody(self.db, self.tenant, self._within_limit(_pieces(data)))
+        body = new.body
+        artifact = Artifact(
+            handle=handle or f"cf_{random_name(13)}",
+            size=body.size_bytes,
+            chars=body.chars,
+            lines=body.lines,
+            sha256=body.sha256.hex(),
+            content_type=content_type or (TEXT if isinstance(data, str) else _guess_type(body.read(0, 4096))),
+            created=datetime.now(UTC),
+            **details,
+        )
+        return Draft(self.tenant, new, artifact, lifetime)
+
+    def _within_limit(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        size_bytes, most = 0, self.limits.artifact_bytes
+        for piece in pieces:
+            size_bytes += len(piece)
+            if size_bytes > most:
+                raise CounterfoilError(
+                    "too_large",
+                    f"The data is over the limit of {most:,} bytes for one artifact. Nothing was stored. "
+                    "Split it, or raise Limits.artifact_bytes.",
+                )
+            yield piece
+
+    def open(self, handle: str, *, session_id: int | None = None) -> tuple[Artifact, StoredBody]:
+        """With `session_id`, a handle that no event of that session names looks as if it never existed."""
+        if not isinstance(handle, str) or not HANDLE.fullmatch(handle):
+            raise CounterfoilError(
+                "bad_handle",
+                f"{str(handle)[:80]!a} is not a handle. A handle is cf_ and 13 or more lower-case letters "
+                "and digits. Copy it from its stub.",
+            )
+        with self.db.read() as tx:
+            row = tx.one(
+                "SELECT a.body, a.created_ms, a.expires_ms, a.details, b.sha256, b.size_bytes, b.chars, b.lines"
+                " FROM artifacts a LEFT JOIN bodies b ON b.id = a.body WHERE a.tenant = ? AND a.handle = ?",
+                *(self.tenant, handle),
+            )
+            mentioned = "SELECT 1 FROM mentions WHERE session = ? AND handle = ?"
+            if row is None or (session_id is not None and not tx.one(mentioned, session_id, handle)):
+                raise CounterfoilError(
+                    "not_found", f"There is no artifact {handle[:80]}. Check the handle against its stub."
+                )
+        body_id, created_ms, expires_ms, details, sha256, size, chars, lines = row
+        if body_id is None:
+            raise CounterfoilError(
+                "deleted", f"{handle} was deleted by the store's owner. Get the data from its source again."
+            )
+        if sha256 is None:
+            raise CounterfoilError("damaged", f"The body of {handle} is missing. Run `counterfoil check`.")
+        sizes = {"size": size, "chars": chars, "lines": lines}
+        known = {**sizes, **_times(created_ms, expires_ms), **unpack(details)}
+        artifact = Artifact(handle=handle, sha256=sha256.hex(), **known)
+        return artifact, StoredBody(self.db, body_id, sha256, size, chars, lines)
+
+    def delete(self, tx: Transaction, handle: str) -> bool:
+        """Leave a tombstone, so that a deleted handle and a mistyped one get different answers."""
+        sql = "UPDATE artifacts SET body = NULL, details = ? WHERE tenant = ? AND handle = ? AND body IS NOT NULL"
+        return tx.run(sql, pack({}), self.tenant, handle) > 0
+
+
+def _times(created_ms: int, expires_ms: int | None) -> dict[str, Any]:
+    return {"created": moment(created_ms), "expires": None if expires_ms is None else moment(expires_ms)}
+
+
+def _pieces(data: Any) -> Iterator[bytes]:
+    if isinstance(data, str):
+        yield from (to_bytes(data[at : at + MIB]) for at in range(0, len(data), MIB))
+    elif isinstance(data, bytes | bytearray | memoryview):
+        yield bytes(data)
+    elif hasattr(data, "read"):
+        while piece := data.read(CHUNK_BYTES):
+            yield from _pieces(piece)
+    elif isinstance(data, Iterable) and not isinstance(data, dict):
+        for piece in data:
+            yield from _pieces(piece)
+    else:
+        raise CounterfoilError(
+            "bad_data", f"An artifact is text, bytes or a stream of either, not {type(data).__name__}."
+        )
+
+
+def _guess_type(start: bytes) -> str:
+    signatures = {b"\x89PNG\r\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF89a": "image/gif"}
+    if known := next((kind for mark, kind in signatures.items() if start.startswith(mark)), None):
+        return known
+    text = start.decode("utf-8", "replace")
+    odd = text.count("\ufffd") + text.count("\x00")
+    return BINARY if odd > max(2, len(text) // 10) else TEXT

@@ -1,0 +1,91 @@
+"""Bodies are cut into chunks that each decompress and decode alone, so any range is cheap to read."""
+
+import struct
+import threading
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import zstandard
+
+from counterfoil.values import to_text
+
+CHUNK_BYTES = 128 * 1024
+
+_per_thread = threading.local()  # a zstandard context serves one thread at a time
+
+
+def compress(data: bytes) -> bytes:
+    try:
+        compressor: zstandard.ZstdCompressor = _per_thread.compressor
+    except AttributeError:
+        compressor = _per_thread.compressor = zstandard.ZstdCompressor(level=3)
+    return compressor.compress(data)
+
+
+def decompress(data: bytes) -> bytes:
+    try:
+        decompressor: zstandard.ZstdDecompressor = _per_thread.decompressor
+    except AttributeError:
+        decompressor = _per_thread.decompressor = zstandard.ZstdDecompressor()
+    return decompressor.decompress(data)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A piece of a body, and how many bytes, characters and line feeds come before it."""
+
+    data: bytes
+    first_byte: int
+    first_char: int
+    first_line: int
+
+    @cached_property
+    def text(self) -> str:
+        """May hold lone surrogates. Bytes that are not UTF-8 read as U+FFFD."""
+        return to_text(self.data)
+
+    @cached_property
+    def end(self) -> tuple[int, int, int]:
+        """The offsets at which the next chunk starts."""
+        chars = len(self.data) if self.data.isascii() else len(self.text)
+        return (
+            self.first_byte + len(self.data),
+            self.first_char + chars,
+            self.first_line + self.data.count(b"\n"),
+        )
+
+
+def checksum(offsets: tuple[int, int, int], compressed: bytes) -> int:
+    return zlib.crc32(compressed, zlib.crc32(struct.pack(">3q", *offsets)))
+
+
+def cut(pieces: Iterable[bytes]) -> Iterator[Chunk]:
+    """The same chunks for the same bytes, however they arrive."""
+    offsets = (0, 0, 0)
+    for data in _even_pieces(pieces):
+        chunk = Chunk(data, *offsets)
+        offsets = chunk.end
+        yield chunk
+
+
+def _even_pieces(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    held: list[bytes] = []
+    held_bytes = 0
+    for piece in pieces:
+        held.append(piece)
+        held_bytes += len(piece)
+        if held_bytes > CHUNK_BYTES:
+            data, start = b"".join(held), 0
+            while len(data) - start > CHUNK_BYTES:
+                end = _character_edge(data, start + CHUNK_BYTES)
+                yield data[start:end]
+                start = end
+            held, held_bytes = [data[start:]], len(data) - start
+    if held_bytes:
+        yield b"".join(held)
+
+
+def _character_edge(data: bytes, at: int) -> int:
+    return next((edge for edge in range(at, at - 4, -1) if data[edge] & 0xC0 != 0x80), at)

@@ -1,0 +1,67 @@
+"""What the rest of Counterfoil may ask of a database. SQL is written once, with `?` placeholders."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+Row = tuple[Any, ...]
+
+
+class Transaction(Protocol):
+    def run(self, sql: str, *parameters: Any) -> int:
+        """Execute a statement, and return how many rows it changed."""
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
+
+    def all(self, sql: str, *parameters: Any) -> list[Row]: ...
+
+    def one(self, sql: str, *parameters: Any) -> Row | None: ...
+
+    def lock(self, name: bytes) -> None:
+        """Keep every other writer that locks this name waiting until this transaction ends."""
+
+    def now_ms(self) -> int:
+        """The database's clock, which all who share the store agree on."""
+
+
+class Owners(Protocol):
+    """Tokens that say whether a piece of work still has someone doing it."""
+
+    def claim(self) -> int:
+        """A new token, which lives until it is released or its process ends."""
+
+    def release(self, token: int) -> None:
+        """End a token. Never raises, and a second release does nothing."""
+
+    def lives(self, tx: Transaction, token: int) -> bool: ...
+
+
+class Database(Protocol):
+    """Safe to share between threads, and across a fork. Every failure is a `CounterfoilError`."""
+
+    @property
+    def location(self) -> str:
+        """Where it is, fit to show: it holds no password."""
+
+    @property
+    def directory(self) -> Path | None:
+        """The local directory that holds it, if one does."""
+
+    @property
+    def owners(self) -> Owners: ...
+
+    def read(self, *, snapshot: bool = False) -> AbstractContextManager[Transaction]:
+        """Each query sees all that was committed before it; with `snapshot`, before the first query."""
+
+    def write(self, *, synced: bool = True) -> AbstractContextManager[Transaction]:
+        """Commit on leaving, or roll back on an exception. Writes do not nest.
+
+        Writers may overlap, so one that decides from what it reads takes a lock first. A commit that is
+        not `synced` survives a kill, and survives a power loss once any later one is synced.
+        """
+
+    def problems(self) -> list[str]:
+        """What the database's own integrity check finds."""
+
+    def close(self) -> None: ...

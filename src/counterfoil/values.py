@@ -1,0 +1,165 @@
+"""Values on their way in and out: lossless in the store, valid Unicode and strict JSON on the wire."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from counterfoil.errors import CounterfoilError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_UNPACKABLE_TEXT, _UNPACKABLE_INT = 1, 2
+
+
+def to_bytes(text: str) -> bytes:
+    """UTF-8 that keeps lone surrogates."""
+    return text.encode("utf-8", "surrogatepass")
+
+
+def to_text(data: bytes) -> str:
+    """The inverse of `to_bytes`. Bytes that no text gave come back as U+FFFD."""
+    try:
+        return data.decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:
+        return data.decode("utf-8", "replace")
+
+
+def valid_unicode(text: str) -> str:
+    """The text, as long as before, with U+FFFD for each lone surrogate."""
+    if text.isascii():
+        return text
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return _SURROGATE.sub("\ufffd", text)
+    return text
+
+
+def strict(value: Any) -> Any:
+    """A copy that strict JSON can hold. NaN and the infinities become their names, as strings."""
+    if isinstance(value, str):
+        return valid_unicode(value)
+    if isinstance(value, dict):
+        return {valid_unicode(str(name)): strict(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "replace")
+    return value
+
+
+def strict_json(value: Any) -> str:
+    try:
+        return valid_unicode(json.dumps(value, ensure_ascii=False, allow_nan=False))
+    except (TypeError, ValueError):
+        return json.dumps(strict(value), ensure_ascii=False)
+
+
+def plain(value: Any, max_depth: int, what: str) -> Any:
+    """A copy made of dicts, lists and scalars alone, with the nearest such form for any other object."""
+
+    def copy(item: Any, depth: int) -> Any:
+        if item is None or type(item) in (str, int, float, bool, bytes):
+            return item
+        if depth > max_depth:
+            raise too_deep(what, max_depth)
+        if isinstance(item, Mapping):
+            return {_name(name): copy(child, depth + 1) for name, child in item.items()}
+        if isinstance(item, list | tuple):
+            return [copy(child, depth + 1) for child in item]
+        return copy(_nearest_builtin(item), depth + 1)
+
+    try:
+        return copy(value, 1)
+    except RecursionError:
+        raise too_deep(what, max_depth) from None
+
+
+def too_deep(what: str, max_depth: int) -> CounterfoilError:
+    return CounterfoilError(
+        "too_deep", f"The nesting of {what} is over the limit of {max_depth} levels. Flatten it."
+    )
+
+
+def _name(name: Any) -> str:
+    return name if type(name) is str else str(name)
+
+
+def _nearest_builtin(item: Any) -> Any:
+    if not isinstance(item, type) and callable(dump := getattr(item, "model_dump", None)):
+        return dump()
+    if isinstance(item, set | frozenset):
+        return sorted(item, key=repr)  # iteration order differs between processes
+    if isinstance(item, bytearray | memoryview):
+        return bytes(item)
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+    try:
+        return msgspec.to_builtins(item)
+    except TypeError:
+        # A subclass of a scalar counts as that scalar.
+        return next((kind(item) for kind in (int, float) if isinstance(item, kind)), "".join(str(item)))
+
+
+def digest(*parts: Any) -> bytes:
+    """16 bytes that are equal for equal plain values, whatever their key order, and for 1 and 1.0."""
+    canonical = json.dumps(_whole_numbers(parts), sort_keys=True, separators=(",", ":"), default=_bytes_form)
+    return hashlib.sha256(canonical.encode()).digest()[:16]
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _whole_numbers(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _bytes_form(data: bytes) -> dict[str, str]:
+    return {"\x00bytes": data.hex()}
+
+
+class _Escaped:
+    """A scalar that MessagePack has no type for. Unlike `Ext` it can be a dict's key."""
+
+    def __init__(self, code: int, data: bytes) -> None:
+        self.ext = msgspec.msgpack.Ext(code, data)
+
+
+def _escape(value: Any) -> Any:
+    if isinstance(value, str) and _SURROGATE.search(value):
+        return _Escaped(_UNPACKABLE_TEXT, to_bytes(value))
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        return _Escaped(_UNPACKABLE_INT, hex(value).encode())
+    if isinstance(value, dict):
+        return {_escape(name): _escape(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_escape(item) for item in value]
+    return value
+
+
+def _unescape(code: int, data: memoryview) -> Any:
+    return to_text(bytes(data)) if code == _UNPACKABLE_TEXT else int(bytes(data), 16)
+
+
+_encoder = msgspec.msgpack.Encoder(enc_hook=lambda escaped: escaped.ext)
+_decoder = msgspec.msgpack.Decoder(ext_hook=_unescape)
+
+
+def pack(value: Any) -> bytes:
+    """Plain values and structs as MessagePack, with nothing lost."""
+    try:
+        return _encoder.encode(value)
+    except (UnicodeEncodeError, OverflowError):
+        return _encoder.encode(_escape(msgspec.to_builtins(value, builtin_types=(bytes,))))
+
+
+def unpack(data: bytes) -> Any:
+    return _decoder.decode(data)
