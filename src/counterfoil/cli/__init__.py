@@ -1,1 +1,104 @@
-"""The command line."""
+"""The command line.
+
+Each module here whose name does not start with `_` is the command of that name (`import_.py` is `import`),
+and is imported only when it runs. Its docstring is its help: a summary line, more if needed, and an
+`Examples:` section. Its `configure(parser)` declares the arguments and the function to run: see `_parser`.
+"""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from counterfoil.cli._output import report_error
+from counterfoil.cli._parser import Parser
+from counterfoil.errors import CounterfoilError
+
+_ABOUT = """The durable record of an AI agent's tool calls.
+
+Commands:
+{commands}
+
+Examples:
+  counterfoil demo
+  counterfoil show --help
+"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0 if all is fine, 1 for a finding or a refusal, 2 for wrong usage."""
+    try:
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        if sys.stdout is not None and not sys.stdout.closed:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        _discard_output()
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        _discard_output()
+        report_error("os_error", _describe(error), as_json=False)
+        return 1
+    return status
+
+
+def _dispatch(argv: list[str]) -> int:
+    modules = _command_modules()
+    if not argv or argv[0] not in modules:
+        _overview(argv, modules)
+    module = importlib.import_module(f"{__name__}.{modules[argv[0]].stem}")
+    parser = Parser(prog=f"counterfoil {argv[0]}", description=module.__doc__)
+    module.configure(parser)
+    function, options = parser.parse(argv[1:])
+    try:
+        return function(**options) or 0
+    except CounterfoilError as error:
+        report_error(error.code, error.message, as_json=options.get("as_json", False))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        report_error("os_error", _describe(error), as_json=options.get("as_json", False))
+    return 1
+
+
+def _command_modules() -> dict[str, Path]:
+    files = sorted(Path(__file__).parent.glob("[a-z]*.py"))
+    return {file.stem.rstrip("_"): file for file in files}
+
+
+def _overview(argv: list[str], modules: dict[str, Path]) -> NoReturn:
+    """Answer what is not a command: a request for help or the version, or a mistake."""
+    import ast
+    import difflib
+    from importlib.metadata import version
+
+    # The summaries are read from the source, since importing every command would take seconds.
+    docs = {name: ast.get_docstring(ast.parse(file.read_bytes())) or "" for name, file in modules.items()}
+    commands = "\n".join(f"  {name:<15}{doc.splitlines()[0]}" for name, doc in docs.items() if doc)
+    parser = Parser(
+        prog="counterfoil",
+        usage="counterfoil COMMAND [OPTIONS]",
+        description=_ABOUT.format(commands=commands),
+    )
+    parser.add_argument("--version", action="version", version=f"counterfoil {version('counterfoil')}")
+    if not argv:
+        parser.exit(2, parser.format_help())
+    parser.parse_known_args(argv[:1])
+    if argv[0].startswith("-"):
+        parser.error(f"name the command first, then its options, such as {argv[0]}")
+    close = difflib.get_close_matches(argv[0], modules, 1)
+    parser.error(f"there is no command {argv[0]!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+
+
+def _describe(error: OSError) -> str:
+    where = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes | Path) else ""
+    return f"{where}{error.strerror or error}."
+
+
+def _discard_output() -> None:
+    """Keep the interpreter's last flush from failing in the same way."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,82 @@
+"""Arguments that all commands share, on argparse, which adds almost nothing to the start-up of `wrap`.
+
+    def configure(parser: Parser) -> None:
+        parser.add_argument("session", help="the session's name")
+        parser.runs(show)
+
+    def show(session: str, location: str | None, as_json: bool) -> int | None: ...
+
+The function gets each argument by name and returns the exit status, or None for 0.
+"""
+
+import argparse
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NoReturn
+
+from counterfoil.cli._output import harmless
+
+Command = Callable[..., int | None]
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, *, description: str | None = None, **settings: Any) -> None:
+        about, heading, examples = inspect.cleandoc(description or "").partition("Examples:")
+        super().__init__(
+            description=about,
+            epilog=heading + examples,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # or each new flag could break a script
+            **settings,
+        )
+
+    def runs(self, function: Command, *, reports: bool = True) -> None:
+        """Call `function` with `location` (--store), and with `as_json` (--json) if it `reports`."""
+        self.add_argument(
+            "--store",
+            dest="location",
+            metavar="LOCATION",
+            help="the store (default: $COUNTERFOIL_STORE, then your state directory)",
+        )
+        if reports:
+            self.add_argument("--json", dest="as_json", action="store_true", help="answer in JSON")
+        self.set_defaults(_function=function)
+
+    def subcommand(self, name: str, function: Command, *, reports: bool = True) -> "Parser":
+        """Add `counterfoil COMMAND name`, with the function's docstring as its help."""
+        doc = inspect.getdoc(function) or ""
+        parser = self._subcommands.add_parser(name, description=doc, help=doc.partition("\n")[0])
+        parser.runs(function, reports=reports)
+        return parser
+
+    @cached_property
+    def _subcommands(self) -> "argparse._SubParsersAction[Parser]":
+        return self.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def takes_command(self, help: str) -> None:
+        """Pass all that follows `--`, or the first word that is no option, as the list `command`."""
+        self.usage = "%(prog)s [OPTIONS] -- COMMAND..."
+        self.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, action=_Rest, help=help)
+
+    def parse(self, argv: Sequence[str]) -> tuple[Command, dict[str, Any]]:
+        options = vars(self.parse_args(argv))
+        return options.pop("_function"), options
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {harmless(message)}\nSee `{self.prog} --help`.\n")
+
+
+class _Rest(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, values: Any, _: Any = None) -> None:
+        command = values[1:] if values[:1] == ["--"] else values
+        if not command:
+            parser.error("name the command to run, after --")
+        setattr(namespace, self.dest, command)
+
+
+def whole_number(text: str) -> int:
+    """An argument type: 0 or more."""
+    if not (text.isascii() and text.isdigit()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
