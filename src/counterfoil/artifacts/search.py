@@ -1,0 +1,228 @@
+"""Search of a body in linear time and constant memory, and the listing of what it finds."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any
+
+from counterfoil.artifacts.bodies import Body
+from counterfoil.artifacts.chunks import Chunk
+from counterfoil.artifacts.text import clip
+from counterfoil.errors import CounterfoilError
+from counterfoil.values import valid_unicode
+
+# Each chunk is searched with this much of the next, so a match of this length is found wherever it lies.
+REACH_BYTES = 16 * 1024
+_BEHIND_BYTES = 2 * 1024
+_SHORT_LINE_BYTES = 400  # a longer line is shown as an excerpt around each match
+_EXCERPT_BYTES = 100
+_CONTEXT_LINES, _CONTEXT_CHARS = 2, 160
+
+LEGEND = "Matches read line:offset: text"
+
+
+class Pattern:
+    """Plain text, found whatever its case, or an RE2 expression, in which ^ and $ match at each line."""
+
+    def __init__(self, source: str, *, regex: bool) -> None:
+        import re2
+
+        options = re2.Options()
+        options.log_errors, options.never_capture = False, True
+        options.literal, options.case_sensitive = not regex, regex
+        encoded = valid_unicode(source).encode()
+        try:
+            self.compiled: Any = re2.compile(b"(?m)" + encoded if regex else encoded, options)
+        except re2.error as error:
+            cause = error.args[0].decode(errors="replace").replace("(?m)", "", 1)
+            raise CounterfoilError(
+                "bad_regex",
+                f"The regex is not valid: {clip(cause, 200)}. The syntax is RE2's, which has no lookaround "
+                "or backreferences. To find plain text, use search.",
+            ) from None
+
+
+@dataclass(frozen=True)
+class Match:
+    """Where a match starts. `text` is its line, or an excerpt if the line is long."""
+
+    offset: int
+    line: int
+    text: str
+    _window: bytes
+    _line_span: tuple[int, int] | None
+
+    def context(self) -> tuple[list[str], list[str]]:
+        """The lines just before and just after. An excerpt has none."""
+        if self._line_span is None:
+            return [], []
+        start, end = self._line_span
+        before = self._window[max(start - _BEHIND_BYTES, 0) : start].split(b"\n")[:-1]
+        if start > 0 and len(before) < self.line - 1:
+            before = before[1:]  # the first is the end of a line that starts out of sight
+        after = self._window[end + 1 : end + 1 + _BEHIND_BYTES].split(b"\n", _CONTEXT_LINES)
+        after = after[:-1] if len(after) > _CONTEXT_LINES or not after[-1] else after
+        return _context_lines(before[-_CONTEXT_LINES:]), _context_lines(after)
+
+
+class OutOfTime(Exception):
+    """The search passed its deadline. Everything before `offset` has been searched."""
+
+    def __init__(self, offset: int) -> None:
+        self.offset = offset
+
+
+def find(
+    pattern: Pattern,
+    body: Body,
+    start: int = 0,
+    stop: int | None = None,
+    *,
+    deadline: float = math.inf,
+    most_per_chunk: float = math.inf,
+) -> Iterator[Match]:
+    """The matches that start from `start` up to `stop`: the first of a short line, all of a long one."""
+    stop = body.chars if stop is None else stop
+    for window in _windows(body, start):
+        count = 0
+        for match, resume in _matches(pattern, window, start):
+            if match.offset >= stop:
+                return
+            yield match
+            start, count = resume, count + 1
+            if count >= most_per_chunk:
+                break
+        if window.end_char >= stop:
+            return
+        if time.monotonic() > deadline:
+            raise OutOfTime(max(start, window.end_char))
+
+
+@dataclass(frozen=True)
+class _Window:
+    """A chunk as valid UTF-8 at `data[start:end]`, between some of each neighbour."""
+
+    data: bytes
+    start: int
+    end: int
+    chunk: Chunk
+    end_char: int
+    is_last: bool
+
+
+def _windows(body: Body, start: int) -> Iterator[_Window]:
+    chunks = body.chunks(char=max(start - _BEHIND_BYTES, 0))
+    encoded = ((chunk, _valid_utf8(chunk)) for chunk in chunks)
+    behind = b""
+    for (chunk, data), (following, ahead) in pairwise(chain(encoded, [(None, b"")])):
+        end_char = following.first_char if following else body.chars
+        if chunk and end_char > start:
+            whole = b"".join((behind, data, ahead[: REACH_BYTES + 1]))
+            yield _Window(
+                whole, len(behind), len(behind) + len(data), chunk, end_char, len(ahead) <= REACH_BYTES
+            )
+        behind = data[-_BEHIND_BYTES:]
+
+
+def _valid_utf8(chunk: Chunk) -> bytes:
+    return chunk.data if chunk.data.isascii() else valid_unicode(chunk.text).encode()
+
+
+def _matches(pattern: Pattern, window: _Window, start: int) -> Iterator[tuple[Match, int]]:
+    """Each match that starts in the window's own chunk, with the offset from which the search goes on."""
+    data, at, offset, line = window.data, window.start, window.chunk.first_char, window.chunk.first_line + 1
+    position = at
+    if start > offset:
+        position += len(valid_unicode(window.chunk.text[: start - offset]).encode())
+    # Stopping one byte short lets $ and \b see that the text goes on.
+    reach = len(data) if window.is_last else len(data) - 1
+    while position < window.end and (found := pattern.compiled.search(data, position, reach)):
+        first, last = found.span()
+        if first >= window.end:
+            return
+        first = _character_start(data, first)
+        offset, line, at = offset + len(_decode(data[at:first])), line + data.count(b"\n", at, first), first
+        if span := _short_line(data, first):
+            text, position = _decode(data[span[0] : span[1]]).removesuffix("\r"), span[1] + 1
+        else:
+            text, position = _excerpt(data, first, last), max(last, first + 1)
+            while position < len(data) and data[position] & 0xC0 == 0x80:
+                position += 1
+        yield Match(offset, line, text, data, span), offset + len(_decode(data[first:position]))
+
+
+def _short_line(data: bytes, at: int) -> tuple[int, int] | None:
+    earliest = max(at - _SHORT_LINE_BYTES - 1, 0)
+    start = data.rfind(b"\n", earliest, at) + 1 or earliest
+    end = data.find(b"\n", at, start + _SHORT_LINE_BYTES + 1)
+    end = len(data) if end < 0 else end
+    return (start, end) if end - start <= _SHORT_LINE_BYTES else None
+
+
+def _excerpt(data: bytes, first: int, last: int) -> str:
+    start, end = max(first - _EXCERPT_BYTES, 0), min(last, first + 2 * _EXCERPT_BYTES) + _EXCERPT_BYTES
+    _, starts_line, before = data[start:first].rpartition(b"\n")
+    after, ends_line, _ = data[first:end].partition(b"\n")
+    opening = "" if starts_line or start == 0 else "…"
+    return opening + _decode(before + after) + ("" if ends_line or end >= len(data) else "…")
+
+
+def _character_start(data: bytes, at: int) -> int:
+    while data[at] & 0xC0 == 0x80:
+        at -= 1
+    return at
+
+
+def _decode(data: bytes) -> str:
+    return data.decode(errors="ignore")  # only a character cut by a slice's edge can be invalid
+
+
+def _context_lines(lines: list[bytes]) -> list[str]:
+    return [clip(_decode(line).removesuffix("\r"), _CONTEXT_CHARS) for line in lines]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Matches with their context. If there may be more, the search goes on from `next_offset`."""
+
+    text: str
+    count: int
+    next_offset: int | None
+
+
+def listing(matches: Iterable[Match], max_chars: int, max_matches: float = math.inf) -> Listing:
+    """As many of one body's matches as fit, in grep's manner. The first is cut to fit if need be."""
+    rows: list[str] = []
+    trailing: list[str] = []  # the last match's context, which the next match may take over
+    count = used = last_line = 0
+    next_offset = None
+    try:
+        for match in matches:
+            before, after = match.context()
+            gap = match.line - last_line - 1
+            kept = trailing[: max(gap, 0)]
+            before = before[max(len(before) - (gap - len(kept)), 0) :]
+            new = [*kept, *(["--"] if count and gap > len(kept) + len(before) else [])]
+            new += _numbered(before, match.line - len(before))
+            new.append(row := f"{match.line}:{match.offset}: {match.text}")
+            following = _numbered(after, match.line + 1)
+            if used + _size(new) + _size(following) > max_chars or count >= max_matches:
+                if count:
+                    next_offset = match.offset
+                    break
+                new, following = [clip(row, max_chars)], []
+            rows += new
+            count, used, last_line, trailing = count + 1, used + _size(new), match.line, following
+    except OutOfTime as stopped:
+        next_offset = stopped.offset
+    return Listing("\n".join(rows + trailing), count, next_offset)
+
+
+def _numbered(lines: list[str], first: int) -> list[str]:
+    return [f"{number}- {text}" for number, text in enumerate(lines, first)]
+
+
+def _size(rows: list[str]) -> int:
+    return sum(len(row) + 1 for row in rows)

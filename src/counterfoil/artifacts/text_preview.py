@@ -1,0 +1,119 @@
+"""A preview of text: its first lines, the lines that look like errors, and its last lines."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from counterfoil.artifacts.bodies import Body
+from counterfoil.artifacts.chunks import CHUNK_BYTES
+from counterfoil.artifacts.search import Match, Pattern, find
+from counterfoil.artifacts.text import clip, read_text
+from counterfoil.limits import MIB
+
+_LINE_CHARS = 240
+_TITLE_CHARS = 50
+_SCANNED_CHARS = 32 * MIB  # of a longer text, half of this at each end is scanned for errors
+
+_COLOUR = r"(\x1b\[[0-9;]*m)"
+_ERROR_SIGNS = (
+    rf"(\b|{_COLOUR})(ERROR|FATAL|CRITICAL|SEVERE|PANIC|FAIL|FAILED|FAILURE)\b",
+    rf"(\b|{_COLOUR})(?i:error|fatal|panic)(\[\w+\]| [A-Z]+[0-9]+)?{_COLOUR}*: ",
+    r"[a-zA-Z](Error|Exception)(: |\r?$)|^Traceback \(most|^Exception\b|^Caused by: |panicked at",
+    r"""(?i:\[(error|fatal|crit|emerg)\]|(level|severity)["']?[=:] ?["']?(error|fatal|crit))""",
+    r"\b[1-9][0-9]* (failed|failing|failures?|errors?)\b|(?i:exit(ed with)? (code|status):? [1-9])",
+    r"(?i:segmentation fault|out of memory|command not found|permission denied|connection refused)",
+    r"No such file or directory|undefined reference to|ERR!|^npm error|^E: |^E   +\S|^not ok |^make.*\*\*\* ",
+    r"[✗✘✖❌]|^[ \t]*× ",
+)
+_GRAVE = re.compile(r"(?i)fatal|panic|critical|segmentation fault|out of memory")
+_SOURCE_CODE = re.compile(r"[;{(,]\s*$|^\W*(raise|throw|except|class|import|from) ")
+_NUMBERS = re.compile(r"\d[\da-f]*")
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def text_preview(body: Body, max_chars: int) -> str:
+    if body.chars <= max_chars:
+        return _readable(read_text(body, 0, body.chars)[0])
+    room = max_chars - 3 * _TITLE_CHARS
+    if room < _TITLE_CHARS:
+        return clip(_readable(read_text(body, 0, max_chars + 1)[0]), max_chars)
+    # A quarter at each end is always shown, so errors there need no second place.
+    errors = _error_lines(
+        body, room // 2, len(_head(body, room // 4)), body.chars - len(_tail(body, room // 4))
+    )
+    room -= len(errors)
+    head, tail = _head(body, room // 2), _tail(body, room // 2)
+    first_of_tail = body.lines - tail.count("\n", 0, -1)
+    sections = (
+        (_title(1, head.count("\n"), head.endswith("\n"), 0, len(head)), _readable(head)),
+        ("lines that look like errors", errors),
+        (
+            _title(first_of_tail, body.lines, "\n" in tail[:-1], body.chars - len(tail), body.chars),
+            _readable(tail),
+        ),
+    )
+    return "\n".join(f"--- {title} ---\n{text}" for title, text in sections if text)
+
+
+def _title(first_line: int, last_line: int, whole_lines: bool, start: int, end: int) -> str:
+    return f"lines {first_line}-{last_line}" if whole_lines else f"characters {start}-{end}"
+
+
+def _head(body: Body, max_chars: int) -> str:
+    """Whole lines, unless that would waste half of the room."""
+    text = read_text(body, 0, max_chars)[0]
+    end = text.rfind("\n") + 1
+    return text[:end] if end > max_chars // 2 else text
+
+
+def _tail(body: Body, max_chars: int) -> str:
+    text = read_text(body, body.chars - max_chars, body.chars)[0]
+    start = text.find("\n") + 1
+    return text[start:] if start < max_chars // 2 else text
+
+
+def _readable(text: str) -> str:
+    """Without colour codes, and with a visible sign for each other control character. Never longer."""
+    text = _ESCAPES.sub("", text).replace("\r\n", "\n").removesuffix("\n")
+    return _CONTROLS.sub(lambda found: chr(0x2400 + ord(found[0])) if found[0] < " " else "\ufffd", text)
+
+
+def _error_lines(body: Body, max_chars: int, start: int, stop: int) -> str:
+    """One line of each kind: the gravest first, then from both ends, where causes and verdicts lie."""
+    kinds: dict[str, Match] = {}
+    repeated: set[int] = set()
+    for match in _error_matches(body, start, stop):
+        if not _SOURCE_CODE.search(match.text):
+            first = kinds.setdefault(_NUMBERS.sub("", match.text), match)
+            if first is not match:
+                repeated.add(first.offset)
+    found = list(kinds.values())
+    order = sorted(
+        range(len(found)), key=lambda at: (not _GRAVE.search(found[at].text), min(at, len(found) - 1 - at))
+    )
+    rows: dict[int, str] = {}
+    for match in (found[at] for at in order):
+        more = " (and more like it)" if match.offset in repeated else ""
+        where = f"{match.line} (offset {match.offset})" if match.text.startswith("…") else match.line
+        row = f"{where}: {clip(_readable(match.text).strip(), _LINE_CHARS)}{more}"
+        if (max_chars := max_chars - len(row) - 1) < 0:
+            break
+        rows[match.offset] = row
+    return "\n".join(row for _, row in sorted(rows.items()))
+
+
+def _error_matches(body: Body, start: int, stop: int) -> Iterator[Match]:
+    half = _SCANNED_CHARS // 2
+    spans = (
+        [(start, stop)] if stop - start <= _SCANNED_CHARS else [(start, start + half), (stop - half, stop)]
+    )
+    # A flood of errors must neither slow the stub down nor hide what comes long after it.
+    most_per_chunk = max(20, 200 * CHUNK_BYTES // max(body.size_bytes, CHUNK_BYTES))
+    for span in spans:
+        yield from find(_error_pattern(), body, *span, most_per_chunk=most_per_chunk)
+
+
+@cache
+def _error_pattern() -> Pattern:
+    return Pattern("|".join(_ERROR_SIGNS), regex=True)
