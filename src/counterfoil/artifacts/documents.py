@@ -13,6 +13,9 @@ from counterfoil.values import strict_json, to_text
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
+_SKIMMED_BYTES = 8 * 1024
+_ITEMS, _MEMBERS = msgspec.json.Decoder(list[msgspec.Raw]), msgspec.json.Decoder(dict[str, msgspec.Raw])
+_SHAPE_DEPTH = 7
 _SAMPLED_VALUES = 40
 _NAMED_KEYS = 40  # an object with more is taken for a table from names to like values
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -29,6 +32,31 @@ def parse_json(data: bytes) -> Any:
         return json.loads(to_text(data), strict=False)
 
 
+def skim_json(data: bytes) -> Any:
+    """Like `parse_json`, and several times faster, but fit only for `shape` and for a sample.
+
+    A large array or object keeps its length, and only the members that those look at are parsed.
+    """
+    try:
+        return _skim(msgspec.Raw(data.removeprefix(BYTE_ORDER_MARK).lstrip()), _SHAPE_DEPTH)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return parse_json(data)
+
+
+def _skim(raw: msgspec.Raw, depth: int) -> Any:
+    opening = bytes(memoryview(raw)[:1]) if depth and len(raw) > _SKIMMED_BYTES else b""
+    if opening == b"[":
+        items: list[Any] = _ITEMS.decode(raw)
+        for at in {*range(min(len(items), _SAMPLED_VALUES)), *_spread(range(len(items)))}:
+            items[at] = _skim(items[at], depth - 1)
+        return items
+    if opening == b"{":
+        members: dict[str, Any] = _MEMBERS.decode(raw)
+        first = islice(members.items(), _NAMED_KEYS + 1)
+        return members | {key: _skim(item, depth - 1) for key, item in first}
+    return msgspec.json.decode(raw)
+
+
 def parse_json_lines(data: bytes) -> list[Any]:
     return [parse_json(line) for line in data.removeprefix(BYTE_ORDER_MARK).split(b"\n") if line.strip()]
 
@@ -41,7 +69,7 @@ def key_name(key: str) -> str:
 def shape(value: Any, max_chars: int, *, counts: bool = True) -> str:
     """Such as `{items: [{id: number, note?: string|null}]}`, as deep as fits. It is from a sample."""
     best = ""
-    for depth in range(1, 8):
+    for depth in range(1, _SHAPE_DEPTH + 1):
         deeper = _shape([value], depth, counts)
         if len(deeper) > max_chars or deeper == best:
             return best or clip(deeper, max_chars)

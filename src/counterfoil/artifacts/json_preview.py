@@ -5,7 +5,14 @@ from itertools import islice
 from typing import Any
 
 from counterfoil.artifacts.bodies import Body
-from counterfoil.artifacts.documents import BYTE_ORDER_MARK, key_name, parse_json, parse_json_lines, shape
+from counterfoil.artifacts.documents import (
+    BYTE_ORDER_MARK,
+    key_name,
+    parse_json,
+    parse_json_lines,
+    shape,
+    skim_json,
+)
 from counterfoil.artifacts.text import clip, counted, text_body
 from counterfoil.artifacts.text_preview import text_preview
 from counterfoil.limits import MIB
@@ -29,7 +36,7 @@ def json_preview(body: Body, max_chars: int) -> tuple[str, str] | None:
             heading = f"--- shape of a line ---\n{shape(records, max_chars // 4, counts=False)[1:-1]}\n"
             return "JSON Lines", heading + text_preview(body, max(max_chars - len(heading), 0))
         if body.size_bytes <= _PARSED_BYTES:
-            return "JSON", _preview(parse_json(body.read()), body.chars, max_chars)
+            return "JSON", _preview(skim_json(body.read()), body.chars, max_chars)
         if value := parse_json(_closed(start)):
             return "JSON", _outline(value, max_chars, whole=False)
     except (ValueError, RecursionError):

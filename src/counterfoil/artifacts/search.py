@@ -127,7 +127,10 @@ def _windows(body: Body, start: int) -> Iterator[_Window]:
 
 
 def _valid_utf8(chunk: Chunk) -> bytes:
-    return chunk.data if chunk.data.isascii() else valid_unicode(chunk.text).encode()
+    # Text with no U+FFFD came from valid UTF-8, unless it holds a surrogate, which starts with the byte ED.
+    if chunk.data.isascii() or ("\ufffd" not in chunk.text and b"\xed" not in chunk.data):
+        return chunk.data
+    return valid_unicode(chunk.text).encode()
 
 
 def _matches(pattern: Pattern, window: _Window, start: int) -> Iterator[tuple[Match, int]]:

@@ -15,6 +15,7 @@ _TITLE_CHARS = 50
 _SCANNED_CHARS = 32 * MIB  # of a longer text, half of this at each end is scanned for errors
 
 _COLOUR = r"(\x1b\[[0-9;]*m)"
+_GRAVE_SIGNS = (r"FATAL|CRITICAL|PANIC|(?i:fatal( error)?: |panic: |segmentation fault|out of memory)",)
 _ERROR_SIGNS = (
     rf"(\b|{_COLOUR})(ERROR|FATAL|CRITICAL|SEVERE|PANIC|FAIL|FAILED|FAILURE)\b",
     rf"(\b|{_COLOUR})(?i:error|fatal|panic)(\[\w+\]| [A-Z]+[0-9]+)?{_COLOUR}*: ",
@@ -25,7 +26,7 @@ _ERROR_SIGNS = (
     r"No such file or directory|undefined reference to|ERR!|^npm error|^E: |^E   +\S|^not ok |^make.*\*\*\* ",
     r"[✗✘✖❌]|^[ \t]*× ",
 )
-_GRAVE = re.compile(r"(?i)fatal|panic|critical|segmentation fault|out of memory")
+_GRAVE = re.compile("|".join(_GRAVE_SIGNS))
 _SOURCE_CODE = re.compile(r"[;{(,]\s*$|^\W*(raise|throw|except|class|import|from) ")
 _NUMBERS = re.compile(r"\d[\da-f]*")
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -108,12 +109,17 @@ def _error_matches(body: Body, start: int, stop: int) -> Iterator[Match]:
     spans = (
         [(start, stop)] if stop - start <= _SCANNED_CHARS else [(start, start + half), (stop - half, stop)]
     )
-    # A flood of errors must neither slow the stub down nor hide what comes long after it.
+    # A flood of errors must not slow the stub down, nor hide a grave one or what comes long after it.
     most_per_chunk = max(20, 200 * CHUNK_BYTES // max(body.size_bytes, CHUNK_BYTES))
     for span in spans:
-        yield from find(_error_pattern(), body, *span, most_per_chunk=most_per_chunk)
+        found = list(find(_pattern(_ERROR_SIGNS), body, *span, most_per_chunk=most_per_chunk))
+        yield from found
+        if len(found) >= most_per_chunk:
+            seen = {match.line for match in found}
+            grave = find(_pattern(_GRAVE_SIGNS), body, *span, most_per_chunk=most_per_chunk)
+            yield from (match for match in grave if match.line not in seen)
 
 
 @cache
-def _error_pattern() -> Pattern:
-    return Pattern("|".join(_ERROR_SIGNS), regex=True)
+def _pattern(signs: tuple[str, ...]) -> Pattern:
+    return Pattern("|".join(signs), regex=True)
