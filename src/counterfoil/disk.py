@@ -89,7 +89,7 @@ def refusal(error: OSError, path: Path) -> CounterfoilError:
         return CounterfoilError(
             "disk_full", f"The disk that holds {path} is full. Free some space and retry."
         )
-    if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+    if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM, errno.EBADF):
         return CounterfoilError(
             "read_only", f"{path} cannot be written: {cause}. Fix its permissions or choose another place."
         )

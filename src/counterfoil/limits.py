@@ -17,6 +17,8 @@ class Limits:
     stub_chars: int = 4_000
     pruned_stub_chars: int = 200
     recall_chars: int = 20_000
+    recall_seconds: float = 10
+    query_bytes: int = 64 * MIB
     artifact_bytes: int = 1024 * MIB
     message_bytes: int = 128 * MIB
     json_depth: int = 200

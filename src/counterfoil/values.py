@@ -13,6 +13,7 @@ import msgspec
 from counterfoil.errors import CounterfoilError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")
 _UNPACKABLE_TEXT, _UNPACKABLE_INT = 1, 2
 
 
@@ -104,8 +105,11 @@ def _nearest_builtin(item: Any) -> Any:
     try:
         return msgspec.to_builtins(item)
     except TypeError:
-        # A subclass of a scalar counts as that scalar.
-        return next((kind(item) for kind in (int, float) if isinstance(item, kind)), "".join(str(item)))
+        pass
+    for scalar, convert in ((str, str.__str__), (int, int), (float, float)):
+        if isinstance(item, scalar):
+            return convert(item)
+    return _ADDRESS.sub("", str(item))  # or the same call would look new in each process
 
 
 def digest(*parts: Any) -> bytes:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import IO, Any, Self
 
+import msgspec
+
 from counterfoil.artifacts.bodies import NewBody, StoredBody
 from counterfoil.artifacts.chunks import CHUNK_BYTES
 from counterfoil.db import Database, Transaction
@@ -145,7 +147,7 @@ class Catalog:
             )
         with self.db.read() as tx:
             row = tx.one(
-                "SELECT a.body, a.created_ms, a.expires_ms, a.details, b.sha256, b.size_bytes, b.chars, b.lines"
+                "SELECT a.body, a.created_ms, a.expires_ms, a.details, sha256, size_bytes, chars, lines"
                 " FROM artifacts a LEFT JOIN bodies b ON b.id = a.body WHERE a.tenant = ? AND a.handle = ?",
                 *(self.tenant, handle),
             )
@@ -162,14 +164,19 @@ class Catalog:
         if sha256 is None:
             raise CounterfoilError("damaged", f"The body of {handle} is missing. Run `counterfoil check`.")
         sizes = {"size": size, "chars": chars, "lines": lines}
-        known = {**sizes, **_times(created_ms, expires_ms), **unpack(details)}
-        artifact = Artifact(handle=handle, sha256=sha256.hex(), **known)
+        try:
+            known = {**sizes, **_times(created_ms, expires_ms), **unpack(details)}
+            artifact = Artifact(handle=handle, sha256=sha256.hex(), **known)
+        except (ValueError, TypeError, OverflowError, msgspec.DecodeError):
+            raise CounterfoilError(
+                "damaged", f"The record of {handle} is unreadable. Restore a backup."
+            ) from None
         return artifact, StoredBody(self.db, body_id, sha256, size, chars, lines)
 
     def delete(self, tx: Transaction, handle: str) -> bool:
         """Leave a tombstone, so that a deleted handle and a mistyped one get different answers."""
-        sql = "UPDATE artifacts SET body = NULL, details = ? WHERE tenant = ? AND handle = ? AND body IS NOT NULL"
-        return tx.run(sql, pack({}), self.tenant, handle) > 0
+        sql = "UPDATE artifacts SET body = NULL, details = ? WHERE tenant = ? AND handle = ?"
+        return tx.run(f"{sql} AND body IS NOT NULL", pack({}), self.tenant, handle) > 0
 
 
 def _times(created_ms: int, expires_ms: int | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from counterfoil.db.interface import Database, Transaction
 from counterfoil.errors import CounterfoilError
 
-# A dialect fills in {id}, a key that is never used twice, and {blob}.
+# A dialect fills in {id}, a key that is never used twice; {blob}; and {clustered}, for narrow tables.
 MIGRATIONS = [
     [
         """CREATE TABLE sessions (
@@ -14,6 +14,7 @@ MIGRATIONS = [
             name TEXT NOT NULL,
             format TEXT NOT NULL,
             head BIGINT NOT NULL,
+            configured BIGINT NOT NULL,
             created_ms BIGINT NOT NULL,
             updated_ms BIGINT NOT NULL,
             UNIQUE (tenant, name))""",

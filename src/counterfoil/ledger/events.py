@@ -1,0 +1,166 @@
+"""The events of sessions and calls. Their kinds and fields are the stored format: add, never change."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal
+
+import msgspec
+
+Effect = Literal["read", "idempotent", "write"]
+Status = Literal["completed", "failed", "unknown"]
+Settler = Literal["owner", "reconcile", "model"]
+
+# Which call of which message: the message's position, and the call's index in it.
+AskRef = tuple[int, int]
+
+KINDS: dict[str, type["Event"]] = {}
+
+
+class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A subclass that sets `kind` can be appended and read back. Give it `kw_only=True`."""
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            KINDS[cls.kind] = cls
+
+    def handles(self) -> Iterable[str]:
+        """The artifacts that this event keeps reachable."""
+        return ()
+
+
+class Opened(Event, frozen=True, kw_only=True):
+    """Every session's first event. It holds the built-in tools, so that no upgrade rewords them."""
+
+    kind = "opened"
+    format: str
+    tools: list[dict[str, Any]]
+    policy: dict[str, Any]
+
+
+class Configured(Event, frozen=True, kw_only=True):
+    kind = "configured"
+    policy: dict[str, Any]
+
+
+class Scrubbed(Event, frozen=True, kw_only=True):
+    """Earlier events were rewritten, so whatever was folded from them must be folded again."""
+
+    kind = "scrubbed"
+
+
+class Notice(Event, frozen=True, kw_only=True):
+    """Words from Counterfoil to the model. `delivers` is a call whose outcome they hold."""
+
+    kind = "notice"
+    text: str
+    delivers: str | None = None
+
+
+class Output(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A result: what the model sees of it, and how to get back the whole of it."""
+
+    text: str
+    handle: str | None = None  # holds all that `text` stands for, when `text` is a stub
+    blocks: list[Any] | None = None  # the provider's content blocks, shown in place of `text`
+    fields: dict[str, Any] | None = None  # the other fields of the provider's result
+    # The value is the whole text as it is, encoded or parsed; or it is `packed`, here or in `value_handle`.
+    form: Literal["text", "bytes", "json", "packed"] = "text"
+    value: Any = None
+    value_handle: str | None = None
+    parts: list[str] = []
+    code: str | None = None  # why this is Counterfoil's answer and not the tool's
+
+    def handles(self) -> list[str]:
+        return [handle for handle in (self.handle, self.value_handle, *self.parts) if handle]
+
+
+class Requested(Event, frozen=True, kw_only=True):
+    """A request for a call. Digests are stored, not recomputed, so that a scrub leaves them as they were."""
+
+    ref: str
+    tool: str
+    request: bytes  # digest of the tool and all its arguments
+    identities: list[bytes] = []
+    id: str | None = None
+    ask: AskRef | None = None
+
+
+class Intent(Requested, frozen=True, kw_only=True):
+    """A call is about to start, or to start again."""
+
+    kind = "intent"
+    arguments: dict[str, Any]
+    likeness: bytes  # equal for identical calls
+    effect: Effect = "write"
+    once: bool = False
+    attempt: int = 1
+    owner: int | None = None
+    server: str | None = None
+    reach: bytes | None = None
+
+
+class Referred(Requested, frozen=True, kw_only=True):
+    """A request started nothing: it was given an earlier call's outcome, or told that it is unknown."""
+
+    kind = "referred"
+    status: Status
+    held: bool = False
+    given: list[str] = []
+
+    def handles(self) -> Iterable[str]:
+        return self.given
+
+
+class Suspended(Event, frozen=True, kw_only=True):
+    kind = "suspended"
+    ref: str
+
+
+class Outcome(Event, frozen=True, kw_only=True):
+    """How an attempt ended.
+
+    A `late` one came after its caller had stopped waiting. A `superseded` one came after the call was
+    settled or begun again, so it is kept and does not count.
+    """
+
+    kind = "outcome"
+    ref: str
+    output: Output
+    status: Status | Literal["denied"] = "completed"
+    late: bool = False
+    superseded: bool = False
+
+    def handles(self) -> Iterable[str]:
+        return self.output.handles()
+
+
+class Settled(Event, frozen=True, kw_only=True):
+    """Someone says whether an unknown call happened."""
+
+    kind = "settled"
+    ref: str
+    happened: bool
+    by: Settler
+    output: Output
+
+    def handles(self) -> Iterable[str]:
+        return self.output.handles()
+
+
+class Answered(Event, frozen=True, kw_only=True):
+    """What the model is told of a call that it asked for, where no outcome of its own says it."""
+
+    kind = "answered"
+    ask: AskRef
+    ref: str
+    status: Status
+    output: Output
+
+    def handles(self) -> Iterable[str]:
+        return self.output.handles()
+
+
+class Delivered(Event, frozen=True, kw_only=True):
+    kind = "delivered"
+    refs: list[str]

@@ -1,0 +1,84 @@
+"""The tables that let events be looked up. `apply` alone fills them, so replaying events rebuilds them."""
+
+from counterfoil.db import Transaction
+from counterfoil.ledger.events import (
+    Answered,
+    Configured,
+    Delivered,
+    Intent,
+    Outcome,
+    Referred,
+    Requested,
+    Settled,
+    Suspended,
+)
+from counterfoil.ledger.records import Record
+from counterfoil.values import digest
+
+TABLES = ("mentions", "calls", "identities")
+
+_START = """
+    INSERT INTO calls (ref, session, state, effect, once, attempt, owner, intent, undelivered, told,
+                       likeness, reach, watched, updated_ms)
+    VALUES (?, ?, 'running', ?, ?, ?, ?, ?, 0, 0, ?, ?, 1, ?)
+    ON CONFLICT (ref, session) DO UPDATE SET
+        state = 'running', effect = excluded.effect, once = excluded.once, attempt = excluded.attempt,
+        owner = excluded.owner, intent = excluded.intent, outcome = NULL, settled_by = NULL,
+        undelivered = 0, told = 0, watched = 1, updated_ms = excluded.updated_ms"""
+
+# A call is watched while it can still change what an identical call does.
+_END = """
+    UPDATE calls SET state = ?, outcome = ?, settled_by = ?, updated_ms = ?,
+        undelivered = CASE WHEN ? = 1 AND effect = 'write' THEN 1 ELSE 0 END,
+        watched = CASE WHEN ? = 1 OR (? = 1 AND (effect = 'write' OR once = 1)) THEN 1 ELSE 0 END
+    WHERE ref = ? AND session = ?"""
+
+_NAME = """
+    INSERT INTO identities VALUES (?, ?, ?, ?)
+    ON CONFLICT (name, session) DO UPDATE SET ref = excluded.ref, request = excluded.request"""
+
+
+def reported(ref: str) -> bytes:
+    """The identity that a session holds once it has been told that a call is unknown."""
+    return digest("reported", ref)
+
+
+def apply(tx: Transaction, session_id: int, record: Record) -> None:
+    event = record.event
+    for handle in event.handles():
+        tx.run("INSERT INTO mentions VALUES (?, ?) ON CONFLICT DO NOTHING", session_id, handle)
+    if isinstance(event, Requested):
+        for name in event.identities:
+            tx.run(_NAME, name, session_id, event.ref, event.request)
+    if isinstance(event, Outcome | Referred | Answered) and event.status == "unknown":
+        tx.run(_NAME, reported(event.ref), session_id, event.ref, None)
+    if isinstance(event, Configured):
+        tx.run("UPDATE sessions SET configured = ? WHERE id = ?", record.position, session_id)
+    _move_call(tx, session_id, record)
+
+
+def _move_call(tx: Transaction, session_id: int, record: Record) -> None:
+    position, at_ms, event = record
+
+    def end(ref: str, state: str, settled_by: str | None = None, *, ownerless: bool = False) -> None:
+        if ownerless:  # nobody is about to deliver it
+            tx.run("UPDATE calls SET owner = NULL WHERE ref = ? AND session = ?", ref, session_id)
+        completed, unknown = int(state == "completed"), int(state == "unknown")
+        tx.run(_END, state, position, settled_by, at_ms, completed, unknown, completed, ref, session_id)
+
+    match event:
+        case Intent():
+            how = (event.effect, int(event.once), event.attempt, event.owner, position)
+            tx.run(_START, event.ref, session_id, *how, event.likeness, event.reach, at_ms)
+        case Outcome(superseded=False):
+            end(event.ref, event.status, ownerless=event.late)
+        case Settled():
+            end(event.ref, "completed" if event.happened else "undone", event.by, ownerless=True)
+        case Suspended():
+            end(event.ref, "suspended")
+        case Answered(status="unknown"):
+            tx.run("UPDATE calls SET told = 1 WHERE ref = ? AND session = ?", event.ref, session_id)
+        case Delivered():
+            sql = "UPDATE calls SET undelivered = 0, watched = once WHERE ref = ? AND session = ?"
+            for ref in event.refs:
+                tx.run(f"{sql} AND state = 'completed'", ref, session_id)

@@ -1,0 +1,150 @@
+"""A request for a call, and the result that answers it."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.ledger.events import AskRef, Effect, Intent, Output, Referred, Status
+from counterfoil.ledger.standing import Call, new_ref
+from counterfoil.values import digest, plain, too_deep
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """How a call ended. `text` is what the model sees, and `value` is the whole result."""
+
+    status: Status
+    text: str
+    id: str
+    key: str
+    handle: str | None = None
+    replayed: bool = False
+    notice: str | None = None  # the line at the start of `text` that says it is a replay
+    code: str | None = None  # set when the answer is Counterfoil's and not the tool's
+    error: BaseException | None = field(default=None, compare=False)  # what the tool raised just now
+    _value: Any = field(default=None, repr=False)
+    _missing: CounterfoilError | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def value(self) -> Any:
+        """Raises if this is a replay, and the stored value has been deleted or damaged."""
+        if self._missing:
+            raise self._missing
+        return self._value
+
+
+def result_of(id: str | None, ref: str, status: Status, output: Output, **more: Any) -> Result:
+    return Result(
+        status=status, text=output.text, id=id or ref, key=ref, handle=output.handle, code=output.code, **more
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asked:
+    """What a session's messages say about a request."""
+
+    ask: AskRef
+    ref: str | None  # the call that was started for it, if any was
+    is_answered: bool
+    is_told_unknown: bool
+    siblings: frozenset[str]  # the other calls of its message, which are never the same call
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    tool: str
+    arguments: dict[str, Any]
+    effect: Effect
+    inline_chars: int
+    id: str | None = None
+    key: str | None = None
+    server: str | None = None
+    reach: str | None = None
+    once: bool = False
+    identity: Sequence[str] | None = None
+    reconcile: Callable[[Call], Any] | None = None
+
+    @cached_property
+    def digest(self) -> bytes:
+        return digest(self.tool, self.arguments)
+
+    @cached_property
+    def likeness(self) -> bytes:
+        if self.identity is None and self.server is None:
+            return self.digest
+        names = self.arguments if self.identity is None else self.identity
+        return digest(self.server, self.tool, {name: self.arguments.get(name) for name in names})
+
+    @cached_property
+    def key_name(self) -> bytes | None:
+        return None if self.key is None else digest("key", self.server, self.tool, self.key)
+
+    @cached_property
+    def id_name(self) -> bytes | None:
+        return None if self.id is None else digest("id", self.id)
+
+    @cached_property
+    def reach_name(self) -> bytes | None:
+        return None if self.reach is None else digest("reach", self.reach)
+
+    def intent(
+        self, asked: Asked | None, owner: int | None, ref: str | None = None, attempt: int = 1
+    ) -> Intent:
+        return Intent(
+            **self._naming(ref or new_ref(), asked, binds=True),
+            arguments=self.arguments,
+            likeness=self.likeness,
+            effect=self.effect,
+            once=self.once,
+            attempt=attempt,
+            owner=owner,
+            server=self.server,
+            reach=self.reach_name,
+        )
+
+    def referral(
+        self, asked: Asked | None, ref: str, status: Status, held: bool, given: list[str]
+    ) -> Referred:
+        # A request that is held back has not been made, so its identity stays free for when it is.
+        return Referred(**self._naming(ref, asked, binds=not held), status=status, held=held, given=given)
+
+    def _naming(self, ref: str, asked: Asked | None, *, binds: bool) -> dict[str, Any]:
+        names = (self.key_name, None if asked else self.id_name) if binds else ()
+        return {
+            "ref": ref,
+            "tool": self.tool,
+            "request": self.digest,
+            "identities": [name for name in names if name],
+            "id": self.id,
+            "ask": asked.ask if asked else None,
+        }
+
+
+def parsed_arguments(arguments: Mapping[str, Any] | str | None, max_depth: int) -> dict[str, Any]:
+    """A copy of a call's arguments, which may be the JSON text that a model wrote."""
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments) if arguments.strip() else None
+        except RecursionError:
+            raise too_deep("the arguments", max_depth) from None
+        except ValueError as error:
+            raise _invalid(f"are not valid JSON ({error}), and may have been cut off") from None
+    if arguments is not None and not isinstance(arguments, Mapping):
+        raise _invalid(f"are a {type(arguments).__name__}")
+    copy: dict[str, Any] = plain(arguments or {}, max_depth, "the arguments")
+    return copy
+
+
+def _invalid(how: str) -> CounterfoilError:
+    return CounterfoilError("invalid_arguments", f"The arguments {how}. Send them as one whole JSON object.")
+
+
+def mismatch(what: str) -> CounterfoilError:
+    return CounterfoilError(
+        "identity_mismatch",
+        f"{what} already belongs to a call with another tool or other arguments. Nothing was run. "
+        "Repeat that call exactly, or use a new one.",
+    )
