@@ -1,1 +1,58 @@
-"""The durable record of an AI agent's tool calls."""
+"""The durable record of an AI agent's tool calls.
+
+The names here, with `counterfoil.aio` and the adapters, are the public API. All other modules are private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# Each is loaded on first use, so that `counterfoil wrap` can start its server before it pays for the core.
+_HOMES = {
+    "Artifact": "artifacts.catalog",
+    "Attempt": "ledger.attempts",
+    "Call": "ledger.standing",
+    "CounterfoilError": "errors",
+    "Event": "ledger.reading",
+    "Limits": "limits",
+    "OutcomeUnknown": "errors",
+    "Policy": "context.policy",
+    "Result": "ledger.requests",
+    "Session": "session",
+    "SessionInfo": "ledger.sessions",
+    "Store": "store",
+    "Suspend": "errors",
+    "ToolPolicy": "context.policy",
+    "current_call": "ledger.attempts",
+    "open": "store",
+}
+
+if TYPE_CHECKING:
+    from counterfoil import aio as aio
+    from counterfoil.artifacts.catalog import Artifact as Artifact
+    from counterfoil.context.policy import Policy as Policy
+    from counterfoil.context.policy import ToolPolicy as ToolPolicy
+    from counterfoil.errors import CounterfoilError as CounterfoilError
+    from counterfoil.errors import OutcomeUnknown as OutcomeUnknown
+    from counterfoil.errors import Suspend as Suspend
+    from counterfoil.ledger.attempts import Attempt as Attempt
+    from counterfoil.ledger.attempts import current_call as current_call
+    from counterfoil.ledger.reading import Event as Event
+    from counterfoil.ledger.requests import Result as Result
+    from counterfoil.ledger.sessions import SessionInfo as SessionInfo
+    from counterfoil.ledger.standing import Call as Call
+    from counterfoil.limits import Limits as Limits
+    from counterfoil.session import Session as Session
+    from counterfoil.store import Store as Store
+    from counterfoil.store import open as open
+else:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name == "aio":
+            return import_module("counterfoil.aio")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'counterfoil' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(import_module(f"counterfoil.{_HOMES[name]}"), name))
+
+    def __dir__() -> list[str]:
+        return [*_HOMES, "aio"]

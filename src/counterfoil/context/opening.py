@@ -1,0 +1,42 @@
+"""Creating or resuming a session, with the format and policy that it remembers."""
+
+from typing import cast
+
+from counterfoil.context.builtins import DEFINITIONS, RESOLVE_CALL
+from counterfoil.context.formats import format_named
+from counterfoil.context.policy import Policy, remembered
+from counterfoil.errors import CounterfoilError
+from counterfoil.ledger import records
+from counterfoil.ledger.events import Configured, Opened
+from counterfoil.ledger.journal import Journal
+from counterfoil.ledger.sessions import Ledger
+
+
+def create(ledger: Ledger, name: str, format: str, policy: Policy) -> None:
+    """Does nothing if a rival has created it first."""
+    format_named(format)
+    tools = [
+        {"name": tool, "description": description, "schema": schema}
+        for tool, (description, schema) in DEFINITIONS.items()
+        if tool != RESOLVE_CALL or policy.resolve_call
+    ]
+    with ledger.db.write() as tx:
+        ledger.create(tx, name, Opened(format=format, tools=tools, policy=remembered(policy)))
+
+
+def resume(journal: Journal, format: str | None, policy: Policy | None) -> tuple[Opened, Policy]:
+    with journal.db.read() as tx:
+        opened = cast(Opened, records.at(tx, journal.id, 1).event)
+        ((position,),) = tx.all("SELECT configured FROM sessions WHERE id = ?", journal.id)
+        stored = cast(Opened | Configured, records.at(tx, journal.id, position).event).policy
+    if format not in (None, opened.format):
+        raise CounterfoilError(
+            "format_mismatch",
+            f"The session {journal.name!r} holds {opened.format} messages, not {format}. Use another name.",
+        )
+    if policy is None:
+        return opened, Policy(**stored)
+    if remembered(policy) != stored:
+        with journal.write() as writer:
+            writer.append(Configured(policy=remembered(policy)))
+    return opened, policy

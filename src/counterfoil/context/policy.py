@@ -1,0 +1,97 @@
+"""What leaves the context, and how each tool is treated."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
+from typing import Any, get_args
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.ledger.events import Effect
+from counterfoil.ledger.standing import Call
+
+
+def _bad(problem: str) -> CounterfoilError:
+    return CounterfoilError("bad_policy", f"The policy cannot be used: {problem}.")
+
+
+def _check_count(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 0:
+        raise _bad(f"{name} must be a whole number of at least 0, not {value!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolPolicy:
+    """How one tool is treated. What is None is left to a wider pattern, and then to the default.
+
+    `identity` names the arguments that make two calls identical. `reconcile` is given an unknown call, and
+    returns False if it did not happen, True or its result if it did, and None if it cannot tell.
+    """
+
+    effect: Effect | None = None
+    identity: Sequence[str] | None = None
+    reconcile: Callable[[Call], Any] | None = None
+    inline_chars: int | None = None
+    once: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.effect not in (None, *get_args(Effect)):
+            raise _bad(f"an effect is read, idempotent or write, not {self.effect!r}")
+        if self.identity is not None:
+            names = (self.identity,) if isinstance(self.identity, str) else self.identity
+            if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+                raise _bad(f"identity must be a list of argument names, not {self.identity!r}")
+            object.__setattr__(self, "identity", tuple(names))
+        if self.reconcile is not None and not callable(self.reconcile):
+            raise _bad("reconcile must be a function")
+        if self.inline_chars is not None:
+            _check_count("inline_chars", self.inline_chars)
+
+
+def settings(tool: ToolPolicy) -> dict[str, Any]:
+    return {name: value for name, value in vars(tool).items() if value is not None}
+
+
+def tool_policy(given: ToolPolicy | Mapping[str, Any]) -> ToolPolicy:
+    if isinstance(given, ToolPolicy):
+        return given
+    known = [field.name for field in fields(ToolPolicy)]
+    if not isinstance(given, Mapping) or not set(given) <= set(known):
+        raise _bad(f"a tool's settings are {', '.join(known)}, not {given!r}")
+    return ToolPolicy(**given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """`tools` maps a name or a glob to a `ToolPolicy`, or to a dict of its arguments."""
+
+    inline_chars: int = 24_000
+    tools: Mapping[str, ToolPolicy | Mapping[str, Any]] = field(default_factory=dict)
+    resolve_call: bool = False  # whether the model may settle unknown calls
+    own_handles_only: bool = False  # whether recall is limited to what this session was given
+
+    def __post_init__(self) -> None:
+        _check_count("inline_chars", self.inline_chars)
+        if not isinstance(self.tools, Mapping):
+            raise _bad("tools must map names to settings")
+        object.__setattr__(self, "tools", {name: tool_policy(given) for name, given in self.tools.items()})
+
+
+def for_tool(policy: Policy, tool: str, declared: ToolPolicy) -> ToolPolicy:
+    """Each setting comes from the exact name, or the longest glob that has it, or the tool's own word."""
+    patterns = [pattern for pattern in policy.tools if pattern == tool or fnmatchcase(tool, pattern)]
+    for pattern in sorted(patterns, key=lambda pattern: (pattern == tool, len(pattern))):
+        declared = replace(declared, **settings(tool_policy(policy.tools[pattern])))
+    return declared
+
+
+def remembered(policy: Policy) -> dict[str, Any]:
+    """All of a policy that can be stored, which leaves out its functions."""
+    tools = {
+        name: {
+            setting: list(value) if isinstance(value, tuple) else value
+            for setting, value in settings(tool_policy(given)).items()
+            if not callable(value)
+        }
+        for name, given in policy.tools.items()
+    }
+    return {**vars(policy), "tools": tools}

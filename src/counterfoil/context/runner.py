@@ -1,0 +1,190 @@
+"""A session's calls under its policy: beginning, listing, denying and settling them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from counterfoil.context.builtins import RECALL, RESOLVE_CALL
+from counterfoil.context.policy import Policy, ToolPolicy, for_tool, tool_policy
+from counterfoil.context.rounds import Rounds
+from counterfoil.context.timeline import Ask, Timeline
+from counterfoil.errors import CounterfoilError
+from counterfoil.ledger import calls, settling, wording
+from counterfoil.ledger.attempts import Attempt
+from counterfoil.ledger.events import Effect, Outcome, Output, Settler
+from counterfoil.ledger.journal import Journal, Writer
+from counterfoil.ledger.requests import Asked, Request, Result, parsed_arguments
+from counterfoil.ledger.sessions import Ledger
+from counterfoil.ledger.standing import Call, is_ref, list_calls, standing
+from counterfoil.ledger.table import State
+from counterfoil.values import digest
+
+Functions = Mapping[str, Callable[..., Any]]
+Arguments = Mapping[str, Any] | str | None
+# Begins a call. It returns None only if it was told not to wait, and would have had to.
+Begin = Callable[..., Attempt | None]
+
+_UNDECLARED = ToolPolicy()
+_BUILT_IN = {RECALL: ToolPolicy(effect="read"), RESOLVE_CALL: ToolPolicy(effect="idempotent")}
+_MAY_RUN = ("pending", "interrupted", "suspended")
+
+
+class Runner:
+    def __init__(self, ledger: Ledger, journal: Journal, policy: Policy) -> None:
+        self._ledger, self._journal, self.policy = ledger, journal, policy
+        self.rounds = Rounds(ledger, self.request)
+
+    def request(
+        self,
+        tool: str,
+        arguments: dict[str, Any],
+        id: str | None,
+        *,
+        effect: Effect | None = None,
+        declared: ToolPolicy | Mapping[str, Any] | None = None,
+        **names: str | None,
+    ) -> Request:
+        """`effect` outranks the policy, which outranks what the tool has `declared` of itself."""
+        for name, value in {"tool": tool, "id": id, **names}.items():
+            if not isinstance(value, str | None) or (name == "tool" and value is None):
+                raise CounterfoilError("invalid_input", f"A call's {name} must be text, not {value!r}.")
+        own = _BUILT_IN.get(tool, _UNDECLARED) if declared is None else tool_policy(declared)
+        how = for_tool(self.policy, tool, own)
+        if effect is not None:
+            how = replace(how, effect=effect)
+        return Request(
+            tool=tool,
+            arguments=arguments,
+            id=id or None,
+            key=names.get("key") or None,
+            server=names.get("server"),
+            reach=names.get("reach"),
+            effect=how.effect or "write",
+            inline_chars=self.policy.inline_chars if how.inline_chars is None else how.inline_chars,
+            once=bool(how.once),
+            identity=how.identity,
+            reconcile=how.reconcile,
+        )
+
+    def begin(
+        self, tool: str, arguments: Arguments, id: str | None, *, wait: bool, **how: Any
+    ) -> Attempt | None:
+        try:
+            parsed, invalid = parsed_arguments(arguments, self._ledger.limits.json_depth), None
+        except CounterfoilError as error:
+            if not isinstance(arguments, str):
+                raise
+            parsed, invalid = {"invalid_arguments": arguments}, error  # a model wrote them, and is answered
+        request = self.request(tool, parsed, id, **how)
+
+        def find(writer: Writer) -> Asked | Result | None:
+            asked = self.rounds.find(writer, request)
+            if asked is None and invalid:
+                return calls.refuse(writer, replace(request, key=None), None, invalid.code, invalid.message)
+            return asked
+
+        return calls.begin(self._ledger, self._journal, request, find, wait=wait)
+
+    def _unanswered(self) -> list[tuple[Ask, str]]:
+        with self._journal.folded(Timeline) as timeline, self._ledger.db.read() as tx:
+            return [(ask, self.rounds.status(tx, ask)) for ask in timeline.round if ask.output is None]
+
+    def pending(self) -> list[Call]:
+        return [self._described(ask, status) for ask, status in self._unanswered() if status in _MAY_RUN]
+
+    def _described(self, ask: Ask, status: str) -> Call:
+        request = self.rounds.request(ask)
+        return Call(
+            id=ask.wish.id,
+            key=ask.ref,
+            session=self._journal.name,
+            tool=request.tool,
+            arguments=request.arguments,
+            effect=request.effect,
+            status=status,
+        )
+
+    def due(self, functions: Functions) -> list[tuple[Begin, Callable[[], Any], Effect]]:
+        """What stands between the open round and a view: how to begin each call, and what it then runs."""
+        work: list[tuple[Begin, Callable[[], Any], Effect]] = []
+        for ask, status in self._unanswered():
+            request = self.rounds.request(ask)
+            if status != "unknown" or request.reconcile:
+                function = functions.get(request.tool)
+                find = partial(self._find_due, request, ask, None if function else sorted(functions))
+                begin = partial(calls.begin, self._ledger, self._journal, request, find)
+                arguments = parsed_arguments(request.arguments, self._ledger.limits.json_depth)
+                work.append((begin, partial(function or _is_missing, **arguments), request.effect))
+        return work
+
+    def _find_due(
+        self, request: Request, ask: Ask, instead: list[str] | None, writer: Writer
+    ) -> Asked | Result | None:
+        asked = self.rounds.find(writer, request, ask.at)
+        if isinstance(asked, Asked) and asked.ref is None and not ask.held_for and instead is not None:
+            reason = f"there is no tool named {request.tool!r}. The tools are: {', '.join(instead)}."
+            return calls.refuse(writer, request, asked, "unknown_tool", reason)
+        return asked
+
+    def deny(self, id: str, reason: str) -> None:
+        reason = f"the call was denied. {reason}".strip()
+        with self._journal.write() as writer:
+            asks = [ask for ask in writer.folded(Timeline).round if id in (ask.wish.id, ask.ref)]
+            for ask in asks:
+                if ask.output is None and self.rounds.status(writer.tx, ask) in (*_MAY_RUN, "invalid"):
+                    self.rounds.refuse(writer, ask, "denied", reason)
+                    return
+            for ref in () if asks else self._refs_named(writer, id):
+                now = standing(self._ledger, writer.tx, ref)
+                if now and now.state is State.SUSPENDED:
+                    output = Output(text=wording.not_run(reason), code="denied")
+                    writer.append(Outcome(ref=ref, status="denied", output=output))
+                    return
+        raise CounterfoilError(
+            "not_pending", f"No call with the id {id!r} is waiting to run, so there is none to deny."
+        )
+
+    def _refs_named(self, writer: Writer, id: str) -> list[str]:
+        sql = "SELECT ref FROM identities WHERE name = ? AND session = ?"
+        named = [ref for (ref,) in writer.tx.all(sql, digest("id", id), self._journal.id)]
+        return named or ([id] if is_ref(id) else [])
+
+    def resolve(self, id: str, happened: bool, result: Any, by: Settler) -> None:
+        ref = self._ref_to_settle(id)
+        if by == "model":
+            with self._ledger.db.read() as tx:
+                if not settling.was_reported(tx, self._journal, ref):
+                    raise settling.no_such_call(id)
+        settling.settle(
+            self._ledger,
+            ref,
+            happened=happened,
+            result=result,
+            by=by,
+            inline_chars=self.policy.inline_chars,
+            quiet_in=self._journal if by == "model" else None,
+        )
+
+    def _ref_to_settle(self, id: str) -> str:
+        if not isinstance(id, str):
+            raise settling.no_such_call(id)
+        unknown = [
+            call.key for call in list_calls(self._ledger, "unknown", self._journal.id) if call.id == id
+        ]
+        if len(unknown) > 1:
+            raise CounterfoilError(
+                "ambiguous_call", f"Several unknown calls have the id {id!r}. Name one by its key: {unknown}."
+            )
+        if unknown and unknown[0]:
+            return unknown[0]
+        with self._journal.write(synced=False) as writer:
+            asks = writer.folded(Timeline).latest.get(id, ())
+            refs = [ref for ask in asks if (ref := ask.ref or ask.held_for)] or self._refs_named(writer, id)
+        if not refs:
+            raise settling.no_such_call(id)
+        return refs[0]
+
+
+def _is_missing(**_: Any) -> None:
+    raise LookupError("this tool is no longer offered")

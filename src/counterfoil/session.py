@@ -1,0 +1,180 @@
+"""One agent run."""
+
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, Literal, overload
+
+from counterfoil.artifacts.recall import recall
+from counterfoil.context.builtins import RECALL, RESOLVE_CALL
+from counterfoil.context.formats import format_named
+from counterfoil.context.policy import Policy, ToolPolicy
+from counterfoil.context.runner import Arguments, Functions, Runner
+from counterfoil.context.transcript import Transcript
+from counterfoil.errors import CounterfoilError, Suspend
+from counterfoil.ledger.attempts import Attempt
+from counterfoil.ledger.events import Effect, Opened
+from counterfoil.ledger.journal import Journal
+from counterfoil.ledger.reading import Event, public_events
+from counterfoil.ledger.requests import Result, parsed_arguments
+from counterfoil.ledger.sessions import Ledger
+from counterfoil.ledger.standing import Call
+
+
+class Session:
+    """A named, append-only record of messages and calls. `Store.session` gives one. Threads may share it."""
+
+    def __init__(self, ledger: Ledger, journal: Journal, opened: Opened, policy: Policy) -> None:
+        self._ledger, self._journal, self._opened = ledger, journal, opened
+        self._runner = Runner(ledger, journal, policy)
+        self._transcript = Transcript(ledger, journal, format_named(opened.format), self._runner)
+
+    def __repr__(self) -> str:
+        return f"<Session {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        return self._journal.name
+
+    @property
+    def format(self) -> str:
+        return self._opened.format
+
+    @property
+    def policy(self) -> Policy:
+        return self._runner.policy
+
+    @property
+    def position(self) -> int:
+        """How many events the session holds."""
+        with self._ledger.db.read() as tx:
+            return self._journal.head(tx)
+
+    @property
+    def done(self) -> bool:
+        """Whether the model has had the last word."""
+        return self._transcript.done
+
+    def add(self, *messages: Any, key: str | None = None, after: int | None = None) -> bool:
+        """Append the provider's dicts or SDK objects, all or none. Return False if `key` was used before.
+
+        With `after`, refuse unless the session is still at that `position`.
+        """
+        return self._transcript.add(messages, key, after)
+
+    def view(self, commit: bool = True) -> list[dict[str, Any]]:
+        """The messages for the next request, as a copy. Without `commit` it neither writes nor refuses."""
+        return self._transcript.view(commit)
+
+    def tools(self) -> list[dict[str, Any]]:
+        """Definitions of the built-in tools, fixed for the life of the session."""
+        format = format_named(self.format)
+        return [format.tool(**definition) for definition in copy.deepcopy(self._opened.tools)]
+
+    def events(
+        self, *, after: int = 0, until: int | None = None, kinds: Collection[str] | None = None
+    ) -> Iterator[Event]:
+        """The events past position `after`, up to and including `until`."""
+        return public_events(self._journal, after, until, kinds)
+
+    def call(
+        self,
+        tool: str,
+        fn: Callable[..., Any],
+        arguments: Arguments = None,
+        *,
+        id: str | None = None,
+        key: str | None = None,
+        effect: Effect | None = None,
+    ) -> Result:
+        """Run `fn(**arguments)` unless the record already answers the call. A failure is a `Result` too."""
+        attempt = self.begin(tool, arguments, id=id, key=key, effect=effect)
+        return _run(attempt, self._bound(fn, arguments))
+
+    def _bound(self, fn: Callable[..., Any], arguments: Arguments) -> Callable[[], Any]:
+        if isinstance(arguments, Mapping):
+            return lambda: fn(**arguments)
+        return lambda: fn(**parsed_arguments(arguments, self._ledger.limits.json_depth))
+
+    @overload
+    def begin(
+        self,
+        tool: str,
+        arguments: Arguments = None,
+        *,
+        id: str | None = None,
+        key: str | None = None,
+        effect: Effect | None = None,
+        declared: ToolPolicy | Mapping[str, Any] | None = None,
+        server: str | None = None,
+        reach: str | None = None,
+        wait: Literal[True] = True,
+    ) -> Attempt: ...
+
+    @overload
+    def begin(self, tool: str, arguments: Arguments = None, *, wait: bool, **how: Any) -> Attempt | None: ...
+
+    def begin(
+        self, tool: str, arguments: Arguments = None, *, id: str | None = None, wait: bool = True, **how: Any
+    ) -> Attempt | None:
+        """The first half of `call`, for code that runs the tool itself.
+
+        `declared` is what the tool says of itself, which the policy overrides. Holds and undelivered
+        outcomes cross between sessions that give the same `server` and `reach`. Without `wait`, return
+        None where the call would have to wait for another.
+        """
+        if unexpected := how.keys() - {"key", "effect", "declared", "server", "reach"}:
+            raise TypeError(f"begin() got an unexpected keyword argument {unexpected.pop()!r}")
+        return self._runner.begin(tool, arguments, id, wait=wait, **how)
+
+    def pending(self) -> list[Call]:
+        """The calls of the model's last message that may run now."""
+        return self._runner.pending()
+
+    def run_pending(self, functions: Functions) -> list[Result]:
+        """Run the pending calls in order, and wait for those that others are running.
+
+        If a tool raises `Suspend`, the others still run, and then it is raised here.
+        """
+        results, suspended = [], None
+        for begin, tool, _ in self._runner.due(self._with_built_ins(functions)):
+            try:
+                results.append(_run(begin(wait=True), tool))
+            except Suspend as pause:
+                suspended = suspended or pause
+        if suspended:
+            raise suspended
+        return results
+
+    def _with_built_ins(self, functions: Functions) -> Functions:
+        built_in: Functions = {RECALL: self.recall, RESOLVE_CALL: self._claim}
+        return {**{tool["name"]: built_in[tool["name"]] for tool in self._opened.tools}, **functions}
+
+    def _claim(self, call: str, happened: bool) -> str:
+        self.resolve(call, happened=happened, claim=True)
+        if happened:
+            return f"Recorded: {call} happened. Do not repeat it."
+        return f"Recorded: {call} did not happen. It will run if you call it again."
+
+    def deny(self, id: str, reason: str = "") -> None:
+        """Decline a call that has not started. The model is told the reason."""
+        self._runner.deny(id, reason)
+
+    def resolve(self, id: str, *, happened: bool, result: Any = None, claim: bool = False) -> None:
+        """Settle an unknown call, by its id or its key. A `claim` is a model's word, and counts for less."""
+        self._runner.resolve(id, happened, result, "model" if claim else "owner")
+
+    def recall(self, /, handle: str | None = None, **options: Any) -> str:
+        """The `recall` tool: a page of an artifact, the matches of a search, or the answer to a query."""
+        if not handle:
+            raise CounterfoilError("invalid_input", "Give the handle to read. It is in the result's stub.")
+        within = self._journal.id if self.policy.own_handles_only else None
+        artifact, body = self._ledger.catalog.open(handle, session_id=within)
+        return recall(artifact, body, options, self._ledger.limits)
+
+
+def _run(attempt: Attempt | None, tool: Callable[[], Any]) -> Result:
+    assert attempt
+    with attempt:
+        result = attempt.run(tool)
+        attempt.deliver()
+    return result

@@ -1,0 +1,87 @@
+"""A store, as one tenant sees it."""
+
+import os
+from typing import Any, Self
+
+from counterfoil.artifacts.shelf import Artifacts
+from counterfoil.context import opening
+from counterfoil.context.policy import Policy
+from counterfoil.db import connect
+from counterfoil.errors import CounterfoilError
+from counterfoil.ledger.sessions import Ledger, SessionInfo, checked_name
+from counterfoil.ledger.settling import settle
+from counterfoil.ledger.standing import Call, list_calls
+from counterfoil.limits import Limits
+from counterfoil.session import Session
+from counterfoil.upkeep.check import CheckReport, check
+
+
+class Store:
+    """One database and its artifacts. `counterfoil.open` gives one. Threads and processes may share it."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.artifacts = Artifacts(ledger.catalog)
+
+    def __repr__(self) -> str:
+        return f"<Store {self.location!r}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._ledger.db.close()
+
+    @property
+    def location(self) -> str:
+        """Where the store is, without any password."""
+        return self._ledger.db.location
+
+    @property
+    def tenant(self) -> str:
+        return self._ledger.tenant
+
+    @property
+    def limits(self) -> Limits:
+        return self._ledger.limits
+
+    def session(
+        self, name: str, *, format: str | None = None, policy: Policy | None = None, create: bool = True
+    ) -> Session:
+        """Create or resume a session. It remembers its format, and the last policy that it was given."""
+        if not isinstance(policy, Policy | None):
+            raise CounterfoilError("bad_policy", f"A policy is a counterfoil.Policy, not {policy!r}.")
+        if create and not self._ledger.find(name):
+            opening.create(self._ledger, name, format or "openai-chat", policy or Policy())
+        journal = self._ledger.get(name)
+        return Session(self._ledger, journal, *opening.resume(journal, format, policy))
+
+    def sessions(self) -> list[SessionInfo]:
+        """The last to change comes first."""
+        return self._ledger.sessions()
+
+    def calls(self, *, status: str | None = None, session: str | None = None) -> list[Call]:
+        """Recorded calls, oldest first. `status="unknown"` finds those that wait to be settled."""
+        return list_calls(self._ledger, status, None if session is None else self._ledger.get(session).id)
+
+    def resolve(self, key: str, *, happened: bool, result: Any = None) -> None:
+        """Settle an unknown call of any session, named by its `key`."""
+        settle(
+            self._ledger, key, happened=happened, result=result, by="owner", inline_chars=Policy.inline_chars
+        )
+
+    def check(self) -> CheckReport:
+        """Verify every checksum and reference, and name what is damaged."""
+        return check(self._ledger)
+
+
+def open(
+    location: str | os.PathLike[str] | None = None, *, tenant: str = "default", limits: Limits | None = None
+) -> Store:
+    """Open or create the store at `location`, or `COUNTERFOIL_STORE`, or in the user's state directory."""
+    limits = limits or Limits()
+    tenant = checked_name(tenant, "tenant")
+    return Store(Ledger(connect(location, limits), tenant, limits))

@@ -1,0 +1,160 @@
+"""Verifying a tenant's part of a store: every checksum, every reference, and that the indexes agree."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from counterfoil.artifacts.bodies import StoredBody
+from counterfoil.db import Transaction
+from counterfoil.errors import CounterfoilError
+from counterfoil.ledger import records
+from counterfoil.ledger.events import Intent, Outcome, Settled, Suspended
+from counterfoil.ledger.sessions import Ledger
+
+_PAGE = 200
+
+
+@dataclass(kw_only=True)
+class CheckReport:
+    """How much was verified, and one line for each thing that is damaged."""
+
+    sessions: int = 0
+    events: int = 0
+    artifacts: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def check(ledger: Ledger) -> CheckReport:
+    report = CheckReport()
+    for part in (_check_database, _check_sessions, _check_artifacts):
+        try:
+            part(ledger, report)
+        except CounterfoilError as error:
+            if error.code != "damaged":
+                raise
+            report.problems.append(error.message)
+    return report
+
+
+def _check_database(ledger: Ledger, report: CheckReport) -> None:
+    report.problems += [f"database: {problem}" for problem in ledger.db.problems()]
+
+
+def _check_sessions(ledger: Ledger, report: CheckReport) -> None:
+    with ledger.db.read() as tx:
+        sessions = tx.all("SELECT id, name FROM sessions WHERE tenant = ? ORDER BY id", ledger.tenant)
+    for session_id, name in sessions:
+        with ledger.db.read(snapshot=True) as tx:  # writers may be at work
+            for (head,) in tx.all("SELECT head FROM sessions WHERE id = ?", session_id):
+                report.sessions += 1
+                report.events += head
+                problems = _session_problems(tx, ledger.tenant, session_id, head)
+                report.problems += [f"session {name!r}: {problem}" for problem in problems]
+
+
+def _session_problems(tx: Transaction, tenant: str, session_id: int, head: int) -> Iterator[str]:
+    handles: dict[str, int] = {}
+    calls: dict[str, tuple[int, int | None]] = {}  # where each last began and ended
+    identities: set[bytes] = set()
+    is_whole = True
+    for found in _events(tx, session_id, head):
+        if isinstance(found, str):
+            is_whole = False
+            yield found
+            continue
+        position, _, event = found
+        handles |= dict.fromkeys(event.handles(), position)
+        if isinstance(event, Intent):
+            calls[event.ref] = (position, None)
+            identities.update(event.identities)
+        elif isinstance(event, Outcome) and event.superseded:
+            continue
+        elif isinstance(event, Outcome | Settled | Suspended) and event.ref in calls:
+            calls[event.ref] = (calls[event.ref][0], position)
+    for handle, position in handles.items():
+        if not tx.one("SELECT 1 FROM artifacts WHERE tenant = ? AND handle = ?", tenant, handle):
+            yield f"event {position} names the artifact {handle}, which is missing"
+    if is_whole:
+        yield from _index_problems(tx, session_id, set(handles), calls, identities)
+
+
+def _events(tx: Transaction, session_id: int, head: int) -> Iterator[records.Record | str]:
+    """Each event, or what is wrong in its place."""
+    last = 0
+    while rows := tx.all(
+        "SELECT position, kind, at_ms, checksum, payload FROM events"
+        " WHERE session = ? AND position > ? ORDER BY position LIMIT ?",
+        *(session_id, last, _PAGE),
+    ):
+        for row in rows:
+            if row[0] > last + 1:
+                yield _missing(last + 1, row[0] - 1)
+            last = row[0]
+            try:
+                yield records.decode(*row)
+            except CounterfoilError:
+                yield f"event {last} fails its checksum"
+    if last < head:
+        yield _missing(last + 1, head)
+    elif last > head:
+        yield f"it ends at event {head}, but events up to {last} are stored"
+
+
+def _missing(first: int, last: int) -> str:
+    return f"event {first} is missing" if first == last else f"events {first} to {last} are missing"
+
+
+def _index_problems(
+    tx: Transaction,
+    session_id: int,
+    handles: set[str],
+    calls: dict[str, tuple[int, int | None]],
+    identities: set[bytes],
+) -> Iterator[str]:
+    indexed = tx.all("SELECT ref, intent, outcome FROM calls WHERE session = ?", session_id)
+    if {ref: (intent, outcome) for ref, intent, outcome in indexed} != calls:
+        yield "the index of calls disagrees with the events"
+    if handles - {
+        handle for (handle,) in tx.all("SELECT handle FROM mentions WHERE session = ?", session_id)
+    }:
+        yield "the index of handles disagrees with the events"
+    named = "SELECT 1 FROM identities WHERE name = ? AND session = ?"
+    if not all(tx.one(named, name, session_id) for name in identities):
+        yield "the index of keys and ids disagrees with the events"
+
+
+def _check_artifacts(ledger: Ledger, report: CheckReport) -> None:
+    verdicts: dict[int, str | None] = {}  # by body, since handles share bodies
+    last = ""
+    while True:
+        with ledger.db.read() as tx:
+            sql = "SELECT handle FROM artifacts WHERE tenant = ? AND handle > ? AND body IS NOT NULL"
+            rows = tx.all(f"{sql} ORDER BY handle LIMIT ?", ledger.tenant, last, _PAGE)
+        if not rows:
+            return
+        for (last,) in rows:
+            report.artifacts += 1
+            if problem := _artifact_problem(ledger, last, verdicts):
+                report.problems.append(f"artifact {last}: {problem}")
+
+
+def _artifact_problem(ledger: Ledger, handle: str, verdicts: dict[int, str | None]) -> str | None:
+    try:
+        _, body = ledger.catalog.open(handle)
+        if body.id not in verdicts:
+            verdicts[body.id] = _body_problem(body)
+        if verdicts[body.id]:
+            ledger.catalog.open(handle)  # it may have been collected while it was being read
+        return verdicts[body.id]
+    except CounterfoilError as error:
+        return None if error.code in ("deleted", "not_found") else error.message
+
+
+def _body_problem(body: StoredBody) -> str | None:
+    hashed = hashlib.sha256()
+    try:
+        for piece in body.stream():
+            hashed.update(piece)
+    except CounterfoilError as error:
+        return error.message
+    return None if hashed.digest() == body.sha256 else "its bytes do not have its SHA-256"
