@@ -1,7 +1,7 @@
 """The command line.
 
-Each module here whose name does not start with `_` is the command of that name (`import_.py` is `import`),
-and is imported only when it runs. Its docstring is its help: a summary line, more if needed, and an
+Each module or package here is the command of that name (`import_.py` is `import`), unless the name starts
+with `_`. It is imported only when it runs. Its docstring is its help: a summary line, more if needed, and an
 `Examples:` section. Its `configure(parser)` declares the arguments and the function to run: see `_parser`.
 """
 
@@ -48,9 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(argv: list[str]) -> int:
     modules = _command_modules()
-    if not argv or argv[0] not in modules:
-        _overview(argv, modules)
-    module = importlib.import_module(f"{__name__}.{modules[argv[0]].stem}")
+    commands = {name.rstrip("_"): name for name in sorted(modules)}
+    if not argv or argv[0] not in commands:
+        _overview(argv, {command: modules[name] for command, name in commands.items()})
+    module = importlib.import_module(f"{__name__}.{commands[argv[0]]}")
     parser = Parser(prog=f"counterfoil {argv[0]}", description=module.__doc__)
     module.configure(parser)
     function, options = parser.parse(argv[1:])
@@ -66,8 +67,10 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _command_modules() -> dict[str, Path]:
-    files = sorted(Path(__file__).parent.glob("[a-z]*.py"))
-    return {file.stem.rstrip("_"): file for file in files}
+    """The source of each command, under its module's name."""
+    here = Path(__file__).parent
+    packages = {file.parent.name: file for file in here.glob("[a-z]*/__init__.py")}
+    return {file.stem: file for file in here.glob("[a-z]*.py")} | packages
 
 
 def _overview(argv: list[str], modules: dict[str, Path]) -> NoReturn:

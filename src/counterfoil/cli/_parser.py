@@ -54,6 +54,9 @@ class Parser(argparse.ArgumentParser):
     def _subcommands(self) -> "argparse._SubParsersAction[Parser]":
         return self.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
+    def takes_tenant(self) -> None:
+        self.add_argument("--tenant", default="default", metavar="NAME", help="the tenant (default: default)")
+
     def takes_command(self, help: str) -> None:
         """Pass all that follows `--`, or the first word that is no option, as the list `command`."""
         self.usage = "%(prog)s [OPTIONS] -- COMMAND..."
