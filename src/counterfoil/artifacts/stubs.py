@@ -27,6 +27,9 @@ def stub_for(artifact: Artifact, body: Body, max_chars: int) -> str:
             f'recall(handle="{handle}", search="…") finds text inside it.]\n'
             f"--- first bytes ---\n{body.read(0, 32).hex(' ')}"
         )
+    if body.chars <= room:
+        size = counted(body.chars, "character")
+        return f"[Stored as {handle} for recall: {size}, all shown here.]\n{text_preview(body, room)}"
     kind, preview = json_preview(body, room) or ("text", text_preview(body, room))
     size = f"{counted(body.chars, 'character')} of {kind} in {counted(body.lines, 'line')}"
     ways = 'search="…"), or with regex, lines="1-200" or offset=0'
