@@ -26,11 +26,13 @@ _STATUS_BY_CODE: dict[str, Status] = {
     "not_found": "not_found",
     "deleted": "not_found",
     "denied": "denied",
-    "too_deep": "invalid_input",
-    "too_large": "invalid_input",
+    "still_running": "denied",
+    **dict.fromkeys(("identity_mismatch", "invalid_arguments", "invalid_input"), "invalid_input"),
+    **dict.fromkeys(("not_json", "not_unknown", "out_of_range", "query_too_costly"), "invalid_input"),
+    **dict.fromkeys(("ambiguous_call", "too_deep", "too_large"), "invalid_input"),
 }
-# The same request may succeed once the store is free or has room again.
-_PASSING_CODES = frozenset({"busy", "disk_full"})
+# The same request may succeed later.
+_PASSING_CODES = frozenset({"busy", "disk_full", "still_running"})
 
 
 def envelope(
@@ -53,7 +55,7 @@ def envelope(
     }
 
 
-def action(tool: str, **arguments: Any) -> Json:
+def action(tool: str, /, **arguments: Any) -> Json:
     return {"tool": tool, "arguments": arguments}
 
 
