@@ -1,6 +1,15 @@
+from contextlib import ExitStack
+
 import pytest
 
 import counterfoil
+from tests.support import services
+
+
+def pytest_configure(config):
+    run = ExitStack()
+    run.enter_context(services.a_run())
+    config.add_cleanup(run.close)
 
 
 @pytest.fixture(autouse=True)
@@ -24,3 +33,34 @@ def store(location):
 @pytest.fixture
 def session(store):
     return store.session("test")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    return services.shared(services.Postgres)
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """A new, empty database."""
+    with postgres.database() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    return services.shared(services.PgBouncer, postgres=postgres)
+
+
+@pytest.fixture(scope="session")
+def redis():
+    return services.shared(services.Redis)
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """The S3 server, with the environment pointing at it."""
+    server = services.shared(services.S3)
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    return server
