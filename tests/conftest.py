@@ -10,6 +10,7 @@ def pytest_configure(config):
     run = ExitStack()
     run.enter_context(services.a_run())
     config.add_cleanup(run.close)
+    config.addinivalue_line("markers", "sqlite: about the embedded store alone, so not run on PostgreSQL")
 
 
 @pytest.fixture(autouse=True)
