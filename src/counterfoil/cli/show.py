@@ -1,0 +1,110 @@
+"""Show a session: its messages, its calls and how they ended.
+
+It changes nothing, and spells out every control character, so no stored text can drive your terminal.
+
+Examples:
+  counterfoil show fix-login
+  counterfoil show fix-login --last 20 --full
+  counterfoil show fix-login --view --json
+"""
+
+from dataclasses import asdict
+from typing import Any
+
+from counterfoil import Event, Session, Store
+from counterfoil.cli._output import counted, local_time, note, one_line, print_json, say
+from counterfoil.cli._parser import Parser, whole_number
+from counterfoil.cli._stores import open_existing
+from counterfoil.display import messages
+from counterfoil.display.entries import Entries, Entry
+from counterfoil.display.words import duration
+
+_LINES, _LINE_CHARS = 6, 200
+_INDENT = " " * 8
+_STYLES = {"failed": "red", "unknown": "yellow", "held_back": "yellow", "running": "cyan"}
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("name", metavar="SESSION", help="the session's name")
+    parser.add_argument("--view", action="store_true", help="show the messages that the model would get now")
+    parser.add_argument("--last", type=whole_number, metavar="N", help="only the last N events, or messages")
+    parser.add_argument("--full", action="store_true", help="do not shorten long texts")
+    parser.takes_tenant()
+    parser.runs(show)
+
+
+def show(
+    name: str, view: bool, last: int | None, full: bool, tenant: str, location: str | None, as_json: bool
+) -> None:
+    with open_existing(location, tenant) as store:
+        session = store.session(name, create=False)
+        if view:
+            _show_view(session.view(commit=False), last, full, as_json)
+            return
+        until = session.position
+        after = 0 if last is None else max(until - last, 0)
+        if as_json:
+            events = [_plain(event) for event in session.events(after=after, until=until)]
+            about = {"name": name, "format": session.format, "position": until}
+            print_json({**about, "calls": store.calls(session=name), "events": events})
+        else:
+            _show_timeline(store, session, after, until, full)
+
+
+def _plain(event: Event) -> dict[str, Any]:
+    def with_hex_digests(value: Any) -> Any:
+        if isinstance(value, list):
+            return [with_hex_digests(item) for item in value]
+        return value.hex() if isinstance(value, bytes) else value
+
+    return {**asdict(event), "data": {name: with_hex_digests(value) for name, value in event.data.items()}}
+
+
+def _show_view(view: list[dict[str, Any]], last: int | None, full: bool, as_json: bool) -> None:
+    first = 0 if last is None else max(len(view) - last, 0)
+    if as_json:
+        print_json(view[first:])
+        return
+    for number, message in enumerate(view[first:], first + 1):
+        say(f"{number:>6}  {one_line(messages.speaker(message))}", style="bold")
+        _quote(messages.as_text(messages.parts(message)), full)
+    if not view:
+        note("The session has no messages. Without --view, its calls are shown.")
+
+
+def _show_timeline(store: Store, session: Session, after: int, until: int, full: bool) -> None:
+    say(f"{session.name}: {counted(until, 'event')}, {session.format}", style="bold")
+    day = None
+    for entry in Entries(store, session).between(after, until):
+        today, time = local_time(entry.at).split()
+        if today != day:
+            say(day := today, style="dim")
+        say(f"{entry.position:>6}  {time}  {_heading(entry)}", style=_STYLES.get(entry.status or "", "bold"))
+        _quote(entry.summary, full, style="dim")
+        _quote(entry.text, full)
+        if entry.kind == "call" and entry.status == "unknown":
+            say(f"{_INDENT}Settle it: counterfoil resolve {entry.key}", style="yellow")
+
+
+def _heading(entry: Entry) -> str:
+    facts = [
+        entry.status and entry.status.replace("_", " "),
+        entry.seconds is not None and duration(entry.seconds),
+        entry.chars is not None and counted(entry.chars, "character"),
+        *entry.remarks,
+        *entry.handles[:3],
+    ]
+    return one_line(f"{_clipped(entry.title)}  {', '.join(fact for fact in facts if fact)}".rstrip())
+
+
+def _quote(text: str, full: bool, style: str | None = None) -> None:
+    """Indented, so that no stored line can pass for a heading."""
+    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+    if not full and len(lines) > _LINES:
+        lines[_LINES - 1 :] = [f"… {len(lines) - _LINES + 1:,} more lines"]
+    for line in lines:
+        say(_INDENT + (line if full else _clipped(line)), style=style)
+
+
+def _clipped(line: str) -> str:
+    return line if len(line) <= _LINE_CHARS else f"{line[:_LINE_CHARS]}…"

@@ -1,0 +1,160 @@
+"""A session's events as the rows of a timeline: each call with its outcome, and no bookkeeping."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from counterfoil import Call, CounterfoilError, Event, Session, Store
+from counterfoil.display import messages
+from counterfoil.display.words import assignments
+
+# An outcome this near its intent shares its row, so a row is the same wherever a page starts.
+_REACH = 40
+_WINDOW = 1_000
+_BOOKKEEPING = {"opened", "keyed", "delivered", "answered", "suspended", "edit_intent", "edit_keyed"}
+_SETTLERS = {"owner": "the owner", "model": "the model's claim", "reconcile": "the tool's own check"}
+_HANDLE = re.compile(r"cf_[a-z0-9]{13,}")
+
+
+@dataclass(kw_only=True)
+class Entry:
+    """`kind` is message, call, replay, result, settled or notice, or else the kind of its event."""
+
+    position: int
+    at: datetime
+    kind: str
+    title: str
+    status: str | None = None
+    remarks: list[str] = field(default_factory=list)
+    parts: list[messages.Part] = field(default_factory=list)  # what was said, or the result
+    fields: dict[str, Any] = field(default_factory=dict)  # a call's arguments, or an event's own fields
+    handles: list[str] = field(default_factory=list)
+    key: str | None = None
+    seconds: float | None = None
+    chars: int | None = None
+
+    @property
+    def text(self) -> str:
+        return messages.as_text(self.parts)
+
+    @property
+    def summary(self) -> str:
+        return assignments(self.fields)
+
+
+class Entries:
+    def __init__(self, store: Store, session: Session) -> None:
+        self._store, self._session = store, session
+
+    def between(self, after: int, until: int) -> Iterator[Entry]:
+        """The rows that start past position `after`, up to and including `until`."""
+        for start in range(after, until, _WINDOW):
+            yield from self._window(start, min(start + _WINDOW, until))
+
+    def _window(self, after: int, until: int) -> Iterator[Entry]:
+        events = list(self._session.events(after=after - _REACH, until=until + _REACH))
+        outcomes = _outcomes(events)
+        merged = {outcome.position for outcome in outcomes.values()}
+        for event in events:
+            if after < event.position <= until and event.kind not in _BOOKKEEPING:
+                if event.kind == "intent":
+                    yield self._call(event, outcomes.get(event.position))
+                elif event.position not in merged:
+                    yield self._alone(event)
+
+    def _call(self, intent: Event, outcome: Event | None) -> Entry:
+        data = intent.data
+        entry = _entry(intent, "call", data["tool"], key=data["ref"], fields=data["arguments"])
+        if attempt := data.get("attempt"):
+            entry.remarks.append(f"attempt {attempt}")
+        if outcome:
+            entry.status = outcome.data.get("status", "completed")
+            entry.seconds = (outcome.at - intent.at).total_seconds()
+            self._give(entry, outcome.data["output"])
+        if entry.status in (None, "unknown") and (call := self._now(data["ref"])):
+            entry.status = call.status if call.attempt == (attempt or 1) else "interrupted"
+            if entry.status in ("completed", "failed", "not_run"):
+                entry.remarks.append("ended later")
+        return entry
+
+    def _alone(self, event: Event) -> Entry:
+        data = event.data
+        match event.kind:
+            case "message":
+                message = data["message"]
+                entry = _entry(event, "message", messages.speaker(message), parts=messages.parts(message))
+            case "notice":
+                entry = _entry(event, "notice", "notice", parts=[messages.Part("text", data["text"])])
+            case "referred":
+                entry = _entry(event, "replay", data["tool"], key=data["ref"], status="replayed")
+                if data["status"] == "unknown":
+                    entry.status = "held_back"
+                entry.remarks.append("not run again")
+                entry.handles = data.get("given", [])
+            case "outcome":
+                entry = self._ending(event, "result", data.get("status", "completed"))
+                entry.remarks += [word for word in ("late", "superseded") if data.get(word)]
+            case "settled":
+                entry = self._ending(event, "settled", "happened" if data["happened"] else "did_not_happen")
+                entry.remarks.append(f"settled by {_SETTLERS.get(data['by'], data['by'])}")
+            case _:
+                fields = _readable(data)
+                status = fields.pop("status") if isinstance(fields.get("status"), str) else None
+                entry = _entry(event, event.kind, event.kind.replace("_", " "), fields=fields, status=status)
+                entry.handles = list(dict.fromkeys(_handles(data)))
+        return entry
+
+    def _ending(self, event: Event, kind: str, status: str) -> Entry:
+        call = self._now(event.data["ref"])
+        entry = _entry(event, kind, call.tool if call else "call", key=event.data["ref"], status=status)
+        self._give(entry, event.data["output"])
+        return entry
+
+    def _give(self, entry: Entry, output: dict[str, Any]) -> None:
+        entry.parts = messages.parts({"role": "tool", "content": output.get("blocks") or output["text"]})
+        entry.handles = [handle for handle in (output.get("handle"), *output.get("parts", ())) if handle]
+        entry.chars = len(output["text"])
+        if "handle" in output:
+            try:
+                entry.chars = self._store.artifacts.info(output["handle"]).chars
+            except CounterfoilError as error:
+                entry.remarks.append(f"artifact {error.code.replace('_', ' ')}")
+
+    def _now(self, key: str) -> Call | None:
+        return next(iter(self._store.calls(key=key)), None)
+
+
+def _entry(event: Event, kind: str, title: str, **more: Any) -> Entry:
+    return Entry(position=event.position, at=event.at, kind=kind, title=title, **more)
+
+
+def _outcomes(events: list[Event]) -> dict[int, Event]:
+    """By the position of their intents."""
+    started: dict[str, int] = {}
+    outcomes = {}
+    for event in events:
+        if event.kind == "intent":
+            started[event.data["ref"]] = event.position
+        elif event.kind == "outcome" and (position := started.pop(event.data["ref"], None)):
+            is_timely = not event.data.get("late") and not event.data.get("superseded")
+            if is_timely and event.position - position <= _REACH:
+                outcomes[position] = event
+    return outcomes
+
+
+def _readable(value: Any) -> Any:
+    """Without the digests, which say nothing to a reader."""
+    if isinstance(value, dict):
+        kept = {name: item for name, item in value.items() if not isinstance(item, bytes)}
+        return {name: _readable(item) for name, item in kept.items() if name != "sha256"}
+    return [_readable(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _handles(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _handles(item)
+    elif isinstance(value, str) and _HANDLE.fullmatch(value):
+        yield value
