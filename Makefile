@@ -10,7 +10,7 @@ demo: $(VENV)/.core
 
 install: $(VENV)/.dev
 
-test: install
+test: install tests/node_modules
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: install
@@ -29,4 +29,8 @@ $(VENV)/.core: pyproject.toml | $(BIN)/uv
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --editable '.[all]' --group dev
+	@touch $@
+
+tests/node_modules: tests/package.json
+	cd tests && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 	@touch $@

@@ -1,10 +1,12 @@
 """A store, as one tenant sees it."""
 
+import copy
 import os
 from typing import Any, Self
 
 from counterfoil.artifacts.shelf import Artifacts
 from counterfoil.context import opening
+from counterfoil.context.builtins import DEFINITIONS
 from counterfoil.context.policy import Policy
 from counterfoil.db import connect
 from counterfoil.errors import CounterfoilError
@@ -58,6 +60,13 @@ class Store:
             opening.create(self._ledger, name, format or "openai-chat", policy or Policy())
         journal = self._ledger.get(name)
         return Session(self._ledger, journal, *opening.resume(journal, format, policy))
+
+    def tools(self) -> list[dict[str, Any]]:
+        """Definitions of the built-in tools as MCP lists them, for a server that has no session yet."""
+        return [
+            {"name": name, "description": description, "inputSchema": copy.deepcopy(schema)}
+            for name, (description, schema) in DEFINITIONS.items()
+        ]
 
     def sessions(self) -> list[SessionInfo]:
         """The last to change comes first."""
