@@ -6,6 +6,7 @@ import os
 import stat
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from counterfoil.errors import CounterfoilError
@@ -94,3 +95,88 @@ def refusal(error: OSError, path: Path) -> CounterfoilError:
             "read_only", f"{path} cannot be written: {cause}. Fix its permissions or choose another place."
         )
     return CounterfoilError("io_error", f"{path} cannot be used: {cause}. Fix that or choose another place.")
+
+
+# Below, a file is a name in an open directory, so that no link swapped into its path can redirect the call.
+
+
+def try_lock(descriptor: int) -> bool:
+    """Lock an open file or directory against every other opening of it, in this process too."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def unlock(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough where a fork shares the descriptor
+
+
+def create_file(directory: int, name: str, data: bytes, *, mode: int | None, like: int | None) -> None:
+    """Write and sync a new file, with `mode` or with the owner, attributes and mode of the file `like`."""
+    first_mode = 0o666 if mode is None and like is None else PRIVATE_FILE
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, first_mode, dir_fd=directory)
+    try:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+        if like is not None:
+            mode = _copy_attributes(like, descriptor)
+        if mode is not None:
+            os.fchmod(descriptor, mode)
+        sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _copy_attributes(source: int, target: int) -> int:
+    """Copy what this user may, and return the mode that is left to set."""
+    found = os.fstat(source)
+    for owner, group in ((-1, found.st_gid), (found.st_uid, -1)):
+        with suppress(OSError):
+            os.fchown(target, owner, group)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            for attribute in os.listxattr(source):
+                with suppress(OSError):
+                    os.setxattr(target, attribute, os.getxattr(source, attribute))
+    return stat.S_IMODE(found.st_mode)
+
+
+def create_symlink(directory: int, name: str, target: bytes) -> None:
+    os.symlink(target, os.fsencode(name), dir_fd=directory)
+
+
+def create_directory(directory: int, name: str) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(name, dir_fd=directory)
+    sync(directory)
+
+
+def add_name(directory: int, name: str, new_directory: int, new_name: str) -> bool:
+    """Give a file a second name, which must be free. False where the file system cannot."""
+    try:
+        os.link(name, new_name, src_dir_fd=directory, dst_dir_fd=new_directory, follow_symlinks=False)
+    except OSError as error:
+        if error.errno in (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK):
+            return False
+        raise
+    return True
+
+
+def rename(directory: int, name: str, new_name: str) -> None:
+    os.replace(name, new_name, src_dir_fd=directory, dst_dir_fd=directory)
+
+
+def remove(directory: int, name: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(name, dir_fd=directory)
+
+
+def remove_directory_if_empty(directory: int, name: str) -> None:
+    try:
+        os.rmdir(name, dir_fd=directory)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ENOTDIR):
+            raise

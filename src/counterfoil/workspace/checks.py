@@ -1,0 +1,140 @@
+"""Checks that run after an edit. Whatever becomes of one, the edit stands."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.ledger.journal import Journal
+from counterfoil.ledger.sessions import Ledger
+from counterfoil.values import strict_json
+from counterfoil.workspace.commits import POLL_SECONDS
+from counterfoil.workspace.events import Checked, CheckStatus
+from counterfoil.workspace.history import Edit, History
+from counterfoil.workspace.replies import Refusal, Reply, action, listed
+
+_ENDING_BYTES = 1_500
+
+
+@dataclass(frozen=True)
+class Checks:
+    ledger: Ledger
+    journal: Journal
+    commands: Mapping[str, str]
+    allow_commands: bool
+    directory: str
+
+    def __post_init__(self) -> None:
+        for name, command in self.commands.items():
+            if not all(isinstance(text, str) and text.strip() for text in (name, command)):
+                raise CounterfoilError(
+                    "bad_check",
+                    f'A check has a name and a command, like {{"tests": "pytest -q"}}, unlike {name!r}.',
+                )
+
+    def admit(self, check: str | None) -> None:
+        if check and check not in self.commands and not self.allow_commands:
+            advice = f"Choose from {listed(self.commands)}" if self.commands else "The owner has set up none"
+            message = (
+                f"There is no check {check[:80]!a}. Nothing was written or run. "
+                f"{advice}, or leave out `verify`."
+            )
+            raise Refusal("denied", "unknown_check", message)
+
+    def run(self, receipt: Edit, check: str) -> None:
+        from counterfoil.workspace import commands  # subprocess is slow to import
+
+        limits = self.ledger.limits
+        command = self.commands.get(check, check)
+        ended = commands.run(
+            command, self.directory, seconds=limits.check_seconds, most_bytes=limits.artifact_bytes
+        )
+        status: CheckStatus = (
+            "timed_out" if ended.exit_code is None else "failed" if ended.exit_code else "passed"
+        )
+        about: dict[str, Any] = {"kind": "check", "label": check, "session": self.journal.name}
+        with self.ledger.catalog.draft(ended.output, **about) as draft, self.journal.write() as writer:
+            draft.publish(writer.tx)
+            checked = Checked(
+                receipt=receipt.id,
+                check=check,
+                status=status,
+                exit_code=ended.exit_code,
+                handle=draft.handle,
+                ending=_ending(ended.output),
+            )
+            writer.append(checked)
+
+    def rerun(self, id: str, check: str | None) -> Reply:
+        with self.journal.folded(History) as history:
+            receipt = history.edit(id)
+            check = check or receipt.intent.check or next(reversed(receipt.checks), None)
+        if check is None and len(self.commands) == 1:
+            [check] = self.commands
+        if check is None:
+            advice = f"Name one in `verify`: {listed(self.commands)}" if self.commands else "None is set up"
+            raise Refusal("invalid_input", "no_check", f"{id} was made without a check. {advice}.")
+        self.admit(check)
+        self.run(receipt, check)
+        text = f"Checked the files as they are now, for {id}. Nothing was edited."
+        return self.reply(receipt, text, asked=check, applied=False)
+
+    def wait_for(self, receipt: Edit) -> None:
+        """Wait until the check that the edit's first caller is running has ended, or its process has."""
+        while receipt.intent.check:
+            with self.ledger.db.read() as tx:
+                if not self.ledger.db.owners.lives(tx, receipt.intent.owner):
+                    return
+            time.sleep(POLL_SECONDS * 5)
+
+    def reply(self, receipt: Edit, text: str, *, asked: str | None = None, **data: Any) -> Reply:
+        """The reply for an edit that stands, with what is known of the check `asked` for, or else its own."""
+        data["receipt"] = receipt.id
+        with self.journal.folded(History) as history:
+            checks = history.edits.get(receipt.id, receipt).checks
+            check = asked or receipt.intent.check
+            checked = checks.get(check or "")
+        if not check:
+            return Reply("completed", None, text, data=data)
+        status: str
+        if checked:
+            status, how = checked.status, self._described(checked)
+            data["handle"] = checked.handle
+            data["verification"] = {
+                "check": check,
+                "status": status,
+                "exit_code": checked.exit_code,
+                "handle": checked.handle,
+            }
+        else:
+            status = "interrupted" if check == receipt.intent.check else "not_run"
+            how = "was interrupted." if status == "interrupted" else "was not run."
+            data["verification"] = {"check": check, "status": status}
+        text += f"\nThe check {check[:200]!r} {how}"
+        if status == "passed":
+            return Reply("completed", None, text, data=data)
+        again = {"receipt": receipt.id} | ({} if check == receipt.intent.check else {"verify": check})
+        call = ", ".join(f"{name}={strict_json(value)}" for name, value in again.items())
+        text += f"\nThe edit was applied: do not send it again. verify_edit({call}) runs the check again."
+        return Reply(
+            "completed_with_issues", f"check_{status}", text, False, action("verify_edit", **again), data=data
+        )
+
+    def _described(self, checked: Checked) -> str:
+        stored = f'recall(handle="{checked.handle}") reads all its output'
+        if checked.status == "passed":
+            return f"passed. {stored}."
+        how = f"failed with exit code {checked.exit_code}"
+        if checked.exit_code is None:
+            how = "timed out and was ended"
+        elif checked.exit_code < 0:
+            how = f"was ended by signal {-checked.exit_code}"
+        return (
+            f"{how}. {stored}, which ends:\n{checked.ending}" if checked.ending else f"{how}, with no output."
+        )
+
+
+def _ending(output: bytes) -> str:
+    end = output[-_ENDING_BYTES:].decode(errors="replace").rstrip()
+    return end if len(output) <= _ENDING_BYTES else end.partition("\n")[2] or end

@@ -1,0 +1,156 @@
+"""Replacing files all or nothing: the intent, then the files, then the receipt; and what follows a kill."""
+
+import errno
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from counterfoil.artifacts.catalog import Draft, random_name
+from counterfoil.errors import CounterfoilError
+from counterfoil.ledger.attempts import enclosing_keys
+from counterfoil.ledger.journal import Journal
+from counterfoil.ledger.sessions import Ledger
+from counterfoil.workspace.events import EditCommitted, EditIntent, FileChange, Version
+from counterfoil.workspace.history import Edit, History
+from counterfoil.workspace.mounts import Changed, Content
+from counterfoil.workspace.recovery import Unfinished
+from counterfoil.workspace.replies import Refusal
+from counterfoil.workspace.table import Change, MountTable, Place
+
+POLL_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class Plan:
+    changes: Sequence[Change]
+    summary: str
+
+
+class Committer:
+    def __init__(self, ledger: Ledger, journal: Journal, table: MountTable) -> None:
+        self._ledger, self._journal, self._table = ledger, journal, table
+
+    @contextmanager
+    def owning(self) -> Iterator[int]:
+        """A token that tells others that this edit, or its check, still has someone at work on it."""
+        owner = self._ledger.db.owners.claim()
+        try:
+            yield owner
+        finally:
+            self._ledger.db.owners.release(owner)
+
+    @contextmanager
+    def locked(self, places: Collection[Place]) -> Iterator[None]:
+        """Hold the places' locks, with no edit of any session half made on them."""
+        locations = {self._table.location_of(place) for place in places}
+        deadline = time.monotonic() + self._ledger.limits.busy_seconds
+        while True:
+            with self._table.locked(places):
+                unfinished = Unfinished.all(self._ledger, self._table)
+                if not any(edit.touches(locations) for edit in unfinished):
+                    yield
+                    return
+            if time.monotonic() > deadline:
+                raise self._table.refusal(next(iter(places)).shown, errno.EBUSY)
+            if not all(edit.recover() for edit in unfinished if edit.touches(locations)):
+                time.sleep(POLL_SECONDS)
+
+    def recover(self) -> None:
+        """Settle the edits whose owners died. One that cannot be settled yet blocks only its own files."""
+        for edit in Unfinished.all(self._ledger, self._table):
+            with suppress(CounterfoilError):
+                edit.recover()
+
+    def commit(self, plan: Plan, **details: Any) -> Edit:
+        """Carry out a plan whose places are locked. `details` are fields of the intent."""
+        try:
+            intent = self._intend(plan, details)
+        except CounterfoilError as error:
+            raise _with_state(error, "Nothing was written.") from error
+        edit = Unfinished(self._ledger, self._journal, self._table, intent, [c.place for c in plan.changes])
+        try:
+            self._table.swap(plan.changes, intent.receipt)
+            if intent.removes:
+                self._table.tidy((), intent.receipt, intent.removes)
+            with self._journal.write() as writer:
+                writer.append(EditCommitted(receipt=intent.receipt))
+                return writer.folded(History).edit(intent.receipt)
+        except BaseException as error:
+            state = edit.give_up(plan.changes, error.path if isinstance(error, Changed) else None)
+            if isinstance(error, Changed):
+                shown = self._table.shown(error.path)
+                message = f"{shown} changed during this edit. {state} Read it again, then redo the edit."
+                raise Refusal("conflict", "file_changed", message, reads=[shown]) from None
+            if isinstance(error, CounterfoilError):
+                raise _with_state(error, state) from error
+            raise
+
+    def _intend(self, plan: Plan, details: Mapping[str, Any]) -> EditIntent:
+        creates = self._table.prepare(plan.changes)
+        with ExitStack() as stack:
+            drafts: dict[str, Draft] = {}
+
+            def version(content: Content | None, place: Place) -> Version | None:
+                if content is None:
+                    return None
+                if (handle := self._stored(content)) is None:
+                    if content.sha256 not in drafts:
+                        about: dict[str, Any] = {
+                            "kind": "file",
+                            "label": place.path,
+                            "session": self._journal.name,
+                        }
+                        draft = self._ledger.catalog.draft(content.data, **about)
+                        drafts[content.sha256] = stack.enter_context(draft)
+                    handle = drafts[content.sha256].handle
+                return Version(
+                    sha256=content.sha256, handle=handle, is_link=content.is_link, mode=content.mode
+                )
+
+            files = [
+                FileChange(
+                    path=place.path,
+                    location=self._table.location_of(place),
+                    before=version(before, place),
+                    after=version(after, place),
+                )
+                for place, before, after in plan.changes
+            ]
+            receipt = f"edit-{random_name(10)}"
+            call = next(reversed(enclosing_keys()), None)
+            intent = EditIntent(
+                receipt=receipt, files=files, summary=plan.summary, creates=creates, call=call, **details
+            )
+            with self._journal.write() as writer:
+                if intent.key and writer.folded(History).is_taken(intent.key):
+                    raise key_reused()  # by a rival on other files, whose locks are not ours
+                for draft in drafts.values():
+                    draft.publish(writer.tx)
+                writer.append(intent)
+        return intent
+
+    def _stored(self, content: Content) -> str | None:
+        """A handle of this session that still holds just these bytes."""
+        with self._journal.folded(History) as history:
+            handle = history.handles.get(content.sha256)
+        with suppress(CounterfoilError):
+            if handle and self._ledger.catalog.open(handle)[0].sha256 == content.sha256:
+                return handle
+        return None
+
+
+def key_reused() -> Refusal:
+    message = "This key already belongs to another edit. Nothing was written. Use a new key, or none."
+    return Refusal("invalid_input", "identity_mismatch", message)
+
+
+def _with_state(error: CounterfoilError, state: str) -> CounterfoilError:
+    if not isinstance(error, Refusal):
+        return CounterfoilError(error.code, f"{error.message} {state}")
+    if state in error.message:
+        return error
+    return Refusal(
+        error.reply.status, error.code, f"{error.message} {state}", retryable=error.reply.retryable
+    )

@@ -1,0 +1,141 @@
+"""The files under a directory, nearest first, without those that git would ignore."""
+
+import posixpath
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import re2
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.values import valid_unicode
+from counterfoil.workspace.mounts import Entry
+from counterfoil.workspace.replies import Refusal
+from counterfoil.workspace.table import MountTable, Place, within
+from counterfoil.workspace.text import decode
+
+_ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_MOST_ALTERNATIVES = 100
+_QUIET = re2.Options()
+_QUIET.log_errors = False
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """One line of an ignore file in the directory `base`."""
+
+    base: str
+    matches: Callable[[str], object]
+    ignores: bool
+    directories_only: bool
+
+
+def walk(table: MountTable, start: Place, glob: str | None) -> Iterator[tuple[Place, bool]]:
+    """Each place that was looked at, and whether it is a file that is wanted. Links are not followed."""
+    wanted = _glob(glob)
+    queue = deque([(start, _inherited_rules(table, start))])
+    while queue:
+        directory, rules = queue.popleft()
+        try:
+            entries = _entries(table, directory)
+        except Refusal:
+            if directory is start:
+                raise
+            continue
+        if ".git" in entries:
+            rules = _rules_in(table, directory.path, ".git/info/exclude")  # a repository has its own rules
+        if ".gitignore" in entries:
+            rules = rules + _rules_in(table, directory.path, ".gitignore")
+        for name in sorted(entries.keys() - {".git"}):
+            place = table.place(posixpath.join(directory.path, name))
+            is_directory = entries[name].kind == "directory"
+            if _is_ignored(rules, place.path, is_directory):
+                continue
+            if is_directory:
+                queue.append((place, rules if place.inside else []))
+            yield place, not is_directory and wanted(within(place.path, start.path) or "")
+
+
+def _entries(table: MountTable, directory: Place) -> dict[str, Entry]:
+    below = filter(None, (within(prefix, directory.path) for prefix in table.mounts))
+    mounted = {name: Entry(name, "directory") for name in (path.split("/")[0] for path in below)}
+    try:
+        with table.refusing(directory.prefix):
+            own = table.mounts[directory.prefix].entries(directory.inside)
+            return {entry.name: entry for entry in own} | mounted
+    except Refusal as refusal:
+        if mounted and refusal.code == "not_found":
+            return mounted
+        raise
+
+
+def _inherited_rules(table: MountTable, start: Place) -> list[_Rule]:
+    """The rules from the directories above. None apply inside an ignored one that was asked for by name."""
+    rules: list[_Rule] = []
+    path = start.prefix
+    for name in filter(None, start.inside.split("/")):
+        rules += _rules_in(table, path, ".git/info/exclude") + _rules_in(table, path, ".gitignore")
+        path = posixpath.join(path, name)
+        if _is_ignored(rules, path, True):
+            rules = []
+    return rules
+
+
+def _rules_in(table: MountTable, directory: str, name: str) -> list[_Rule]:
+    content = None
+    with suppress(CounterfoilError):
+        content = table.read(table.place(posixpath.join(directory, name)))
+    text = decode(content.data) if content and not content.is_link else None
+    rules = []
+    for line in text.plain.split("\n") if text else ():
+        pattern = line if line.endswith("\\ ") else line.rstrip(" ")
+        if not pattern.startswith("#") and (matches := _compiled(pattern.removeprefix("!"))):
+            rules.append(_Rule(directory, matches, not pattern.startswith("!"), pattern.endswith("/")))
+    return rules
+
+
+def _is_ignored(rules: list[_Rule], path: str, is_directory: bool) -> bool:
+    for rule in reversed(rules):
+        if (is_directory or not rule.directories_only) and rule.matches(within(path, rule.base) or ""):
+            return rule.ignores
+    return False
+
+
+def _compiled(pattern: str) -> Callable[[str], object] | None:
+    """A linear-time test of whether the pattern names a path itself, not just a directory above it."""
+    pattern = valid_unicode(pattern).removesuffix("/")
+    try:
+        # pathspec's patterns also match all that lies below. A last character that no name has stops that.
+        marked = pattern + "/*" if pattern.endswith("/**") else pattern
+        source, _ = GitIgnoreSpecPattern.pattern_to_regex(re.sub(r"^[#!]", r"\\\g<0>", marked) + "\x00")
+        search = re2.compile(source, _QUIET).search if pattern and source else None
+    except (ValueError, re2.error):
+        return None
+    return search and (lambda path: search(valid_unicode(path) + "\x00"))
+
+
+def _glob(glob: str | None) -> Callable[[str], bool]:
+    if not glob:
+        return lambda path: True
+    tests = [_compiled(each + "**" if each.endswith("/") else each) for each in _expanded(glob)]
+    if not all(tests):
+        message = f"{glob[:80]!a} is not a glob. Give one such as *.py or src/**/*.{{ts,tsx}}."
+        raise Refusal("invalid_input", "bad_glob", message)
+    return lambda path: any(test(path) for test in tests if test)
+
+
+def _expanded(glob: str) -> list[str]:
+    globs = ["/" + glob[2:] if glob.startswith("./") else glob]
+    done: list[str] = []
+    while globs:
+        each = globs.pop()
+        if len(globs) + len(done) > _MOST_ALTERNATIVES:
+            raise Refusal("invalid_input", "bad_glob", "The glob has too many alternatives. Split it.")
+        if found := _ALTERNATIVES.search(each):
+            globs += [each[: found.start()] + choice + each[found.end() :] for choice in found[1].split(",")]
+        else:
+            done.append(each)
+    return done

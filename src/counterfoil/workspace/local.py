@@ -1,0 +1,272 @@
+"""A directory on local disk.
+
+Every operation opens the root and walks down from it, one open directory to the next, following no link.
+So a link that is swapped in after a path was located fails the operation and cannot redirect it.
+"""
+
+import errno
+import hashlib
+import io
+import os
+import posixpath
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from counterfoil import disk
+from counterfoil.limits import Limits
+from counterfoil.workspace.mounts import Changed, Content, Entry, Swap
+
+_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # a pipe swapped in must not block us
+_SCRATCH_PREFIX, _SCRATCH_SUFFIX = ".counterfoil-", ".tmp"
+_LOCK_POLL_SECONDS = 0.0005, 0.01
+
+
+class LocalMount:
+    def __init__(self, location: str, store: Path | None, limits: Limits) -> None:
+        self.location = location
+        self._store, self._limits = store, limits
+        self._store_identity = _identity(store.stat()) if store else None
+
+    def locate(self, path: str, *, follow: bool) -> str:
+        whole = posixpath.join(self.location, path)
+        if follow:
+            return os.path.realpath(whole)
+        parent, name = posixpath.split(whole)
+        return posixpath.join(os.path.realpath(parent), name) if name else self.location
+
+    def read(self, path: str) -> Content | None:
+        with suppress(FileNotFoundError, NotADirectoryError), self._parent(path) as (directory, name):
+            return self._read(directory, name)
+        return None
+
+    def _read(self, directory: int, name: str) -> Content | None:
+        try:
+            found = os.lstat(name, dir_fd=directory)
+        except FileNotFoundError:
+            return None
+        if stat.S_ISLNK(found.st_mode):
+            return Content(os.readlink(os.fsencode(name), dir_fd=directory), is_link=True)
+        self._admit(found)  # before opening it, which alone can act on a device or drop the store's locks
+        with io.FileIO(os.open(name, _FILE, dir_fd=directory)) as file:
+            found = os.fstat(file.fileno())
+            self._admit(found)
+            return Content(file.readall(), mode=stat.S_IMODE(found.st_mode))
+
+    def _admit(self, found: os.stat_result) -> None:
+        if _identity(found) == self._store_identity or (found.st_nlink > 1 and self._is_stored(found)):
+            raise _error(errno.EXDEV)
+        if not stat.S_ISREG(found.st_mode):
+            raise _error(errno.EISDIR if stat.S_ISDIR(found.st_mode) else errno.ENXIO)
+        if found.st_size > self._limits.edit_file_bytes:
+            raise _error(errno.EFBIG)
+
+    def _is_stored(self, found: os.stat_result) -> bool:
+        """Whether this is a file of the store under another name."""
+        if self._store is None:
+            return False
+        with os.scandir(self._store) as entries:
+            inodes = {(self._store.stat().st_dev, entry.inode()) for entry in entries}
+        return _identity(found) in inodes
+
+    def entries(self, path: str) -> list[Entry]:
+        with self._directory(path) as directory, os.scandir(directory) as found:
+            return [entry for item in found if (entry := self._entry(item))]
+
+    def _entry(self, item: os.DirEntry[str]) -> Entry | None:
+        if item.is_symlink():
+            return Entry(item.name, "link")
+        if item.is_dir(follow_symlinks=False):
+            with suppress(FileNotFoundError):
+                if _identity(item.stat(follow_symlinks=False)) != self._store_identity:
+                    return Entry(item.name, "directory")
+            return None
+        is_scratch = item.name.startswith(_SCRATCH_PREFIX) and item.name.endswith(_SCRATCH_SUFFIX)
+        return Entry(item.name, "file") if item.is_file() and not is_scratch else None
+
+    # A file's lock is on its directory: that outlasts the file's replacement, leaves nothing on disk, and
+    # is the same for processes with other stores or other roots.
+
+    def lock_name(self, path: str) -> tuple[int, ...]:
+        with self._nearest_directory(path) as (directory, _):
+            return _identity(os.fstat(directory))
+
+    @contextmanager
+    def lock(self, path: str) -> Iterator[None]:
+        with ExitStack() as stack:
+            with self._nearest_directory(path) as (directory, _):
+                held = os.dup(directory)
+            stack.callback(os.close, held)
+            pause, longest_pause = _LOCK_POLL_SECONDS
+            deadline = time.monotonic() + self._limits.busy_seconds
+            while not disk.try_lock(held):
+                if time.monotonic() > deadline:
+                    raise _error(errno.EBUSY, path)
+                time.sleep(pause)
+                pause = min(pause * 1.5, longest_pause)
+            stack.callback(disk.unlock, held)
+            yield
+
+    def prepare(self, swaps: Sequence[Swap]) -> list[str]:
+        needed: set[str] = set()
+        for swap in swaps:
+            with self._nearest_directory(swap.path) as (directory, missing):
+                needed.update(missing)
+                if missing:
+                    with suppress(FileNotFoundError):
+                        os.lstat(posixpath.basename(missing[0]), dir_fd=directory)
+                        raise _error(errno.ENOTDIR)
+                elif swap.before and swap.after and not swap.before.is_link:
+                    _admit_replacement(directory, posixpath.basename(swap.path))
+        return sorted(needed)
+
+    def swap(self, swaps: Sequence[Swap], tag: str) -> None:
+        # All that can run out of space comes first, so that the files change within a short moment.
+        leaving = {swap.before.sha256: swap.path for swap in swaps if swap.before and not swap.after}
+        for swap in swaps:
+            if swap.after:
+                source = None if swap.before else leaving.pop(swap.after.sha256, None)
+                self._stage(swap, swap.after, _scratch(swap.path, tag), source)
+        for swap in swaps:
+            self._put(swap, _scratch(swap.path, tag))
+        self._sync_parents([swap.path for swap in swaps])
+
+    def _stage(self, swap: Swap, content: Content, scratch: str, source: str | None) -> None:
+        with self._parent(swap.path, create=True) as (directory, name), ExitStack() as stack:
+            if content.is_link:
+                disk.create_symlink(directory, scratch, content.data)
+            elif source is None or not self._link(source, content, directory, scratch):
+                like = None
+                if swap.before and not swap.before.is_link:
+                    like = os.open(name, _FILE, dir_fd=directory)
+                    stack.callback(os.close, like)
+                disk.create_file(directory, scratch, content.data, mode=content.mode, like=like)
+
+    def _link(self, source: str, content: Content, directory: int, scratch: str) -> bool:
+        """Let a file that moves stay the same file, with its times, owner and other names."""
+        with self._parent(source) as (source_directory, name):
+            mode = stat.S_IMODE(os.lstat(name, dir_fd=source_directory).st_mode)
+            return mode == content.mode and disk.add_name(source_directory, name, directory, scratch)
+
+    def _put(self, swap: Swap, scratch: str) -> None:
+        with self._parent(swap.path) as (directory, name):
+            now, before = self._read(directory, name), swap.before
+            if (now and (now.data, now.is_link)) != (before and (before.data, before.is_link)):
+                raise Changed(swap.path)
+            if swap.after is None:
+                disk.remove(directory, name)
+                return
+            try:
+                # A rename would replace a file that appeared since the look above. A link cannot.
+                linked = before is None and disk.add_name(directory, scratch, directory, name)
+            except FileExistsError:
+                raise Changed(swap.path) from None
+            if linked:
+                disk.remove(directory, scratch)
+            else:
+                disk.rename(directory, scratch, name)
+
+    def tidy(self, paths: Sequence[str], tag: str, directories: Sequence[str]) -> None:
+        for path in paths:
+            with _unless_gone(), self._parent(path) as (directory, _):
+                disk.remove(directory, _scratch(path, tag))
+        for path in sorted(directories, reverse=True):
+            with _unless_gone(), self._parent(path) as (directory, name):
+                disk.remove_directory_if_empty(directory, name)
+        self._sync_parents([*paths, *directories])
+
+    def _sync_parents(self, paths: list[str]) -> None:
+        for parent in {posixpath.dirname(path) for path in paths}:
+            with _unless_gone(), self._directory(parent) as directory:
+                disk.sync(directory)
+
+    @contextmanager
+    def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        parent, name = posixpath.split(path)
+        with _about(path), self._directory(parent, create=create) as directory:
+            yield directory, name or "."
+
+    @contextmanager
+    def _nearest_directory(self, path: str) -> Iterator[tuple[int, list[str]]]:
+        """The deepest directory above the path that exists, and those below it that do not."""
+        missing: list[str] = []
+        parent = posixpath.dirname(path)
+        with _about(path), ExitStack() as stack:
+            while True:
+                try:
+                    directory = stack.enter_context(self._directory(parent))
+                    break
+                except (FileNotFoundError, NotADirectoryError):
+                    if not parent:
+                        raise
+                    missing.insert(0, parent)
+                    parent = posixpath.dirname(parent)
+            yield directory, missing
+
+    @contextmanager
+    def _directory(self, path: str, *, create: bool = False) -> Iterator[int]:
+        with _about(path):
+            directory = os.open(self.location, _DIRECTORY)
+            try:
+                for name in filter(None, path.split("/")):
+                    directory, above = _descend(directory, name, create=create), directory
+                    os.close(above)
+                    if _identity(os.fstat(directory)) == self._store_identity:
+                        raise _error(errno.EXDEV)
+                yield directory
+            finally:
+                os.close(directory)
+
+
+def _descend(directory: int, name: str, *, create: bool) -> int:
+    try:
+        return os.open(name, _DIRECTORY, dir_fd=directory)
+    except FileNotFoundError:
+        if not create:
+            raise
+    except NotADirectoryError:
+        if stat.S_ISLNK(os.lstat(name, dir_fd=directory).st_mode):
+            raise _error(errno.ELOOP) from None
+        raise
+    disk.create_directory(directory, name)
+    return os.open(name, _DIRECTORY, dir_fd=directory)
+
+
+def _admit_replacement(directory: int, name: str) -> None:
+    if os.lstat(name, dir_fd=directory).st_nlink > 1:
+        raise _error(errno.EMLINK)
+    if not os.access(name, os.W_OK, dir_fd=directory):  # a rename would not ask
+        raise _error(errno.EACCES)
+
+
+def _scratch(path: str, tag: str) -> str:
+    return f"{_SCRATCH_PREFIX}{tag}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}{_SCRATCH_SUFFIX}"
+
+
+def _identity(found: os.stat_result) -> tuple[int, int]:
+    return found.st_dev, found.st_ino
+
+
+def _error(number: int, path: str | None = None) -> OSError:
+    return OSError(number, os.strerror(number), path)
+
+
+@contextmanager
+def _about(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        error.filename = path
+        raise
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            raise

@@ -1,0 +1,92 @@
+"""What read_file and list_files show of a file or a directory that may be far larger than a reply."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from counterfoil.artifacts.text import counted
+from counterfoil.workspace.mounts import Content
+from counterfoil.workspace.replies import Refusal, Reply, action
+from counterfoil.workspace.table import Place
+from counterfoil.workspace.text import LEGACY, Text, decode
+
+_MOST_LISTED = 1_000
+_MOST_SCANNED = 200_000
+_HEADER_CHARS = 300
+
+
+def file_page(
+    place: Place, content: Content, lines: tuple[int, int | None] | None, offset: int, most_chars: int
+) -> Reply:
+    """One line about the file, then its text. `offset` counts characters from the file's start."""
+    data: dict[str, Any] = {"sha256": content.sha256}
+    text = decode(content.data)
+    if text is None:
+        size = counted(len(content.data), "byte")
+        header = f"[{place.shown} is binary, {size}. It can be moved or deleted, but not shown or edited.]"
+        return Reply("completed", None, header, data=data)
+    plain = text.plain
+    total = plain.count("\n") + (plain[-1:] not in ("", "\n"))
+    start, stop = _span(place, plain, total, lines, offset)
+    end = min(stop, start + max(most_chars - _HEADER_CHARS - 2 * len(place.shown), _HEADER_CHARS))
+    if end < stop:
+        end = plain.rfind("\n", start, end) + 1 or end  # whole lines, unless one alone is too long
+    first = plain.count("\n", 0, start) + 1
+    last = first + plain.count("\n", start, max(end - 1, 0))
+    extent = counted(total, "line") if end - start == len(plain) else f"lines {first}-{last} of {total}"
+    header, onward = f"{place.shown}: {extent}{_remarks(text)}.", None
+    if end < stop:
+        rest: dict[str, Any] = (
+            {"lines": f"{last + 1}-{lines[1] if lines and lines[1] else ''}"}
+            if plain[end - 1] == "\n"
+            else {}
+        )
+        onward = action("read_file", path=place.shown, **(rest or {"offset": end}))
+        header += f' More: lines="{rest["lines"]}".' if rest else f" The line goes on: offset={end}."
+        data["next_offset"] = end
+    return Reply("completed", None, f"[{header}]\n{plain[start:end]}", next_action=onward, data=data)
+
+
+def _span(
+    place: Place, plain: str, total: int, lines: tuple[int, int | None] | None, offset: int
+) -> tuple[int, int]:
+    first, last = lines or (1, None)
+    start = max(_line_start(plain, first if first > 0 else max(total + first + 1, 1)), offset)
+    stop = len(plain) if last is None else _line_start(plain, last + 1)
+    if start >= stop and start > 0:
+        size = f"{counted(total, 'line')} and {counted(len(plain), 'character')}"
+        raise Refusal(
+            "invalid_input", "out_of_range", f"{place.shown} has {size}. Ask for a part within that."
+        )
+    return start, stop
+
+
+def _line_start(plain: str, line: int) -> int:
+    parts = plain.split("\n", min(line - 1, len(plain)))
+    return len(plain) - len(parts[-1]) if len(parts) == line else len(plain)
+
+
+def _remarks(text: Text) -> str:
+    remarks = [] if text.raw == text.plain else ["its line endings are shown as \\n, and edits keep them"]
+    if text.encoding.name == LEGACY:
+        remarks.append("not UTF-8, so each byte is shown as in Windows-1252")
+    return "".join(f"; {remark}" for remark in remarks)
+
+
+def listing_page(start: Place, walk: Iterator[tuple[Place, bool]], most_chars: int) -> Reply:
+    names: list[str] = []
+    room = most_chars - _HEADER_CHARS - len(start.shown)
+    is_whole = True
+    for place, is_wanted in islice(walk, _MOST_SCANNED):
+        if is_wanted:
+            name = place.shown if place.shown.isprintable() else ascii(place.shown)
+            room -= len(name) + 1
+            if room < 0 or len(names) == _MOST_LISTED:
+                is_whole = False
+                break
+            names.append(name)
+    header = f"{counted(len(names), 'file')} under {start.shown}, leaving out what git ignores."
+    if not is_whole or next(walk, None):
+        is_whole = False
+        header += " There are more: these are the nearest. Narrow `path` or `glob` to see the rest."
+    return Reply("completed", None, "\n".join([f"[{header}]", *sorted(names)]), data={"more": not is_whole})

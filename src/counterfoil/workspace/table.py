@@ -1,0 +1,195 @@
+"""The mount table: which mount a path belongs to, and whether it may be used at all."""
+
+import os
+import posixpath
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+from counterfoil.artifacts.scrub_mark import SCRUB_MARK
+from counterfoil.limits import Limits
+from counterfoil.workspace.failures import refusal_for
+from counterfoil.workspace.mounts import Changed, Content, Mount, Swap, hash_of
+from counterfoil.workspace.replies import Refusal, action, listed
+
+Location = str | os.PathLike[str]
+
+_PATH_CHARS = 4096
+
+
+@dataclass(frozen=True)
+class Place:
+    """A path of the workspace. The ledger knows it as `path`, and a model as `shown`."""
+
+    path: str
+    shown: str
+    prefix: str
+    inside: str
+
+
+class Change(NamedTuple):
+    place: Place
+    before: Content | None
+    after: Content | None
+
+    @property
+    def is_real(self) -> bool:
+        return hash_of(self.before) != hash_of(self.after)
+
+
+class MountTable:
+    def __init__(self, mounts: Mapping[str, Mount], read_only: Collection[str], limits: Limits) -> None:
+        self.mounts, self.read_only, self._limits = mounts, frozenset(read_only), limits
+        self.locations = {prefix: mount.location for prefix, mount in mounts.items()}
+        self.home = next(iter(mounts))  # where relative paths start
+
+    def find(self, path: Location, *, follow: bool = True, write: bool = False) -> Place:
+        """Where a path leads once its links are followed. Every spelling of one file gives one place."""
+        asked = self.place(self.absolute(path))
+        if write and SCRUB_MARK in asked.path:
+            message = f"Part of the path {asked.shown} was scrubbed from the record. Nothing was written."
+            raise Refusal("invalid_input", "copied_scrub_mark", f"{message} list_files shows the real names.")
+        with self.refusing(asked.prefix):
+            location = self.mounts[asked.prefix].locate(asked.inside, follow=follow)
+        found = self.at_location(location)
+        if found is None:
+            raise self._outside(asked.shown)
+        if write:
+            self.require_writable(asked)
+            self.require_writable(found)
+        return found
+
+    def require_writable(self, place: Place) -> None:
+        if place.prefix in self.read_only:
+            message = f"{place.shown} is read-only here. Nothing was written. Tell the user what to change."
+            raise Refusal("denied", "read_only", message)
+
+    def at_location(self, location: str) -> Place | None:
+        holders = [prefix for prefix, root in self.locations.items() if within(location, root) is not None]
+        for prefix in sorted(holders, key=lambda prefix: -len(self.locations[prefix])):
+            place = self.place(_joined(prefix, within(location, self.locations[prefix]) or ""))
+            if place.prefix == prefix:  # or else a nested mount hides it
+                return place
+        return None
+
+    def location_of(self, place: Place) -> str:
+        return _joined(self.locations[place.prefix], place.inside)
+
+    def place(self, path: str) -> Place:
+        """The place of an absolute path, taken as it is. The longest prefix wins."""
+        prefix = max((each for each in self.mounts if within(path, each) is not None), key=len, default=None)
+        if prefix is None:
+            raise self._outside(path)
+        return Place(path, self.shown(path), prefix, within(path, prefix) or "")
+
+    def shown(self, path: str) -> str:
+        relative = within(path, self.home)
+        return path if relative is None else relative or "."
+
+    def absolute(self, path: Location) -> str:
+        text = os.fspath(path) if isinstance(path, os.PathLike) else path
+        if not is_path(text):
+            message = f"{str(text)[:80]!a} is not a path. Give one such as src/app.py."
+            raise Refusal("invalid_input", "bad_path", message)
+        names: list[str] = []
+        for name in posixpath.join(self.home, text).split("/"):
+            if name == ".." and not names:
+                raise self._outside(text)
+            if name == "..":
+                names.pop()
+            elif name not in ("", "."):
+                names.append(name)
+        return "/" + "/".join(names)
+
+    def _outside(self, path: str) -> Refusal:
+        message = f"{path} leads outside the workspace. Only files under {listed(self.mounts)} can be used."
+        return Refusal("denied", "outside_root", message, next_action=action("list_files", path="."))
+
+    def read(self, place: Place) -> Content | None:
+        with self.refusing(place.prefix):
+            return self.mounts[place.prefix].read(place.inside)
+
+    def prepare(self, changes: Sequence[Change]) -> list[str]:
+        """Refuse changes that cannot be made, and give the locations of the directories that they need."""
+        needed = []
+        for prefix, swaps in _runs(changes):
+            with self.refusing(prefix):
+                needed += [
+                    _joined(self.locations[prefix], path) for path in self.mounts[prefix].prepare(swaps)
+                ]
+        return needed
+
+    def swap(self, changes: Sequence[Change], tag: str) -> None:
+        for prefix, swaps in _runs(changes):
+            try:
+                with self.refusing(prefix):
+                    self.mounts[prefix].swap(swaps, tag)
+            except Changed as changed:
+                raise Changed(_joined(prefix, changed.path)) from None
+
+    def tidy(self, places: Sequence[Place], tag: str, directories: Sequence[str]) -> None:
+        """`directories` are locations. A mount's own root is never removed."""
+        empty = [place for place in map(self.at_location, directories) if place and place.inside]
+        for prefix in self.mounts.keys() - self.read_only:
+            paths, emptied = ([p.inside for p in some if p.prefix == prefix] for some in (places, empty))
+            with self.refusing(prefix):
+                self.mounts[prefix].tidy(paths, tag, emptied)
+
+    @contextmanager
+    def locked(self, places: Collection[Place]) -> Iterator[None]:
+        while True:
+            locks = self._locks(places)
+            with ExitStack() as stack:
+                for _, place in sorted(locks.items()):
+                    with self.refusing(place.prefix):
+                        stack.enter_context(self.mounts[place.prefix].lock(place.inside))
+                if self._locks(places) == locks:  # or a directory came or went while we waited
+                    yield
+                    return
+
+    def _locks(self, places: Collection[Place]) -> dict[tuple[int, ...], Place]:
+        locks = {}
+        for place in places:
+            with self.refusing(place.prefix):
+                locks[self.mounts[place.prefix].lock_name(place.inside)] = place
+        return locks
+
+    @contextmanager
+    def refusing(self, prefix: str) -> Iterator[None]:
+        """Turn a failure of this mount into a refusal that names the path."""
+        try:
+            yield
+        except OSError as error:
+            inside = error.filename if isinstance(error.filename, str) else ""
+            raise self.refusal(self.shown(_joined(prefix, inside)), error.errno, error.strerror) from error
+
+    def refusal(self, shown: str, number: int | None, cause: str | None = None) -> Refusal:
+        return refusal_for(shown, number, cause, self._limits.edit_file_bytes)
+
+
+def _runs(changes: Sequence[Change]) -> Iterator[tuple[str, list[Swap]]]:
+    """The changes that change something, in order, with neighbours on one mount together."""
+    real = (change for change in changes if change.is_real)
+    for prefix, run in groupby(real, key=lambda change: change.place.prefix):
+        yield prefix, [Swap(place.inside, before, after) for place, before, after in run]
+
+
+def is_path(text: object) -> bool:
+    try:
+        return isinstance(text, str) and 0 < len(text) <= _PATH_CHARS and b"\x00" not in os.fsencode(text)
+    except UnicodeEncodeError:
+        return False
+
+
+def within(path: str, above: str) -> str | None:
+    """The path relative to `above`, if it is that directory or lies under it."""
+    if path == above:
+        return ""
+    start = above.rstrip("/") + "/"
+    return path[len(start) :] if path.startswith(start) else None
+
+
+def _joined(above: str, inside: str) -> str:
+    return posixpath.join(above, inside) if inside else above
