@@ -11,6 +11,7 @@ demo: $(VENV)/.core
 install: $(VENV)/.dev
 
 test: install tests/node_modules
+	$(BIN)/python -m tests.support.programs
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: install
