@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "Artifact": "artifacts.catalog",
     "Attempt": "ledger.attempts",
+    "AuditEntry": "access.audit",
     "Call": "ledger.standing",
+    "Caller": "access.permissions",
+    "Conversation": "access.conversations",
     "CounterfoilError": "errors",
     "Event": "ledger.reading",
     "Limits": "limits",
@@ -21,6 +24,7 @@ _HOMES = {
     "SessionInfo": "ledger.sessions",
     "Store": "store",
     "Suspend": "errors",
+    "Token": "access.tokens",
     "ToolPolicy": "context.policy",
     "current_call": "ledger.attempts",
     "open": "store",
@@ -28,6 +32,10 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from counterfoil import aio as aio
+    from counterfoil.access.audit import AuditEntry as AuditEntry
+    from counterfoil.access.conversations import Conversation as Conversation
+    from counterfoil.access.permissions import Caller as Caller
+    from counterfoil.access.tokens import Token as Token
     from counterfoil.artifacts.catalog import Artifact as Artifact
     from counterfoil.context.policy import Policy as Policy
     from counterfoil.context.policy import ToolPolicy as ToolPolicy

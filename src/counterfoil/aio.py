@@ -12,6 +12,7 @@ from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from counterfoil import disk
+from counterfoil.access import audit, conversations, tokens
 from counterfoil.artifacts import shelf
 from counterfoil.context.policy import Policy
 from counterfoil.context.runner import Arguments, Begin, Functions
@@ -214,13 +215,45 @@ class Artifacts:
     delete = _twin(shelf.Artifacts.delete)
 
 
+class Conversations:
+    def __init__(self, sync: conversations.Conversations) -> None:
+        self.sync = sync
+
+    write = _twin(conversations.Conversations.write)
+    read = _twin(conversations.Conversations.read)
+    get = _twin(conversations.Conversations.get)
+    list = _twin(conversations.Conversations.list)
+    keys = _twin(conversations.Conversations.keys)
+    delete = _twin(conversations.Conversations.delete)
+    purge = _twin(conversations.Conversations.purge)
+    configure = _twin(conversations.Conversations.configure)
+
+
+class Tokens:
+    def __init__(self, sync: tokens.Tokens) -> None:
+        self.sync = sync
+
+    create = _twin(tokens.Tokens.create)
+    list = _twin(tokens.Tokens.list)
+    revoke = _twin(tokens.Tokens.revoke)
+
+
+class Audit:
+    def __init__(self, sync: audit.Audit) -> None:
+        self.sync = sync
+
+    entries = _twin(audit.Audit.entries)
+    refused = _twin(audit.Audit.refused)
+
+
 class Store:
     """`counterfoil.Store` with every method awaited. `sync` is that store."""
 
     def __init__(self, sync: SyncStore) -> None:
         self.sync = sync
         self.location, self.tenant, self.limits = sync.location, sync.tenant, sync.limits
-        self.artifacts = Artifacts(sync.artifacts)
+        self.artifacts, self.conversations = Artifacts(sync.artifacts), Conversations(sync.conversations)
+        self.caller, self.tokens, self.audit = sync.caller, Tokens(sync.tokens), Audit(sync.audit)
 
     async def __aenter__(self) -> Self:
         return self
@@ -233,6 +266,13 @@ class Store:
     calls = _twin(SyncStore.calls)
     resolve = _twin(SyncStore.resolve)
     check = _twin(SyncStore.check)
+    require = _twin(SyncStore.require)
+
+    async def authenticate(self, token: str | None) -> "Store":
+        return Store(await _in_thread(partial(self.sync.authenticate, token)))
+
+    def as_agent(self) -> "Store":
+        return Store(self.sync.as_agent())
 
     async def session(
         self, name: str, *, format: str | None = None, policy: Policy | None = None, **how: Any

@@ -4,6 +4,11 @@ import copy
 import os
 from typing import Any, Self
 
+from counterfoil.access.audit import Audit
+from counterfoil.access.conversations import Conversations
+from counterfoil.access.gate import Gate
+from counterfoil.access.permissions import Caller, keeper
+from counterfoil.access.tokens import Tokens, anonymous, authenticate
 from counterfoil.artifacts.shelf import Artifacts
 from counterfoil.context import opening
 from counterfoil.context.builtins import DEFINITIONS
@@ -21,9 +26,14 @@ from counterfoil.upkeep.check import CheckReport, check
 class Store:
     """One database and its artifacts. `counterfoil.open` gives one. Threads and processes may share it."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, caller: Caller | None = None) -> None:
+        self._ledger, self._is_borrowed = ledger, caller is not None
+        self.caller = caller or keeper(ledger.tenant)
+        self._gate = Gate(ledger.db, self.caller)
         self.artifacts = Artifacts(ledger.catalog)
+        self.conversations = Conversations(self._gate, ledger.limits)
+        self.tokens = Tokens(self._gate)
+        self.audit = Audit(self._gate)
 
     def __repr__(self) -> str:
         return f"<Store {self.location!r}>"
@@ -35,7 +45,21 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        self._ledger.db.close()
+        if not self._is_borrowed:
+            self._ledger.db.close()
+
+    def authenticate(self, token: str | None) -> "Store":
+        """The store as a token's holder may use it. It shares this one's connections, and closes with it."""
+        caller = authenticate(self._gate, token)
+        return Store(self._ledger.of_tenant(caller.tenant), caller)
+
+    def as_agent(self) -> "Store":
+        """The store as an agent of this tenant may use it, for a caller who has no token."""
+        return Store(self._ledger, anonymous(self.tenant))
+
+    def require(self, action: str) -> None:
+        """Refuse with `denied`, and log that, unless the permission table allows the caller `action`."""
+        self._gate.require(action)
 
     @property
     def location(self) -> str:
@@ -70,6 +94,7 @@ class Store:
 
     def sessions(self) -> list[SessionInfo]:
         """The last to change comes first."""
+        self.require("inspect")
         return self._ledger.sessions()
 
     def calls(self, *, status: str | None = None, session: str | None = None) -> list[Call]:
@@ -78,12 +103,13 @@ class Store:
 
     def resolve(self, key: str, *, happened: bool, result: Any = None) -> None:
         """Settle an unknown call of any session, named by its `key`."""
-        settle(
-            self._ledger, key, happened=happened, result=result, by="owner", inline_chars=Policy.inline_chars
-        )
+        chars = Policy.inline_chars
+        with self._gate.operation("resolve", id=key):
+            settle(self._ledger, key, happened=happened, result=result, by="owner", inline_chars=chars)
 
     def check(self) -> CheckReport:
         """Verify every checksum and reference, and name what is damaged."""
+        self.require("check")
         return check(self._ledger)
 
 

@@ -45,6 +45,15 @@ class Ledger:
         self.catalog = Catalog(db, tenant, limits)
         self._journals: weakref.WeakValueDictionary[int, Journal] = weakref.WeakValueDictionary()
         self._warm: deque[Journal] = deque(maxlen=_WARM_SESSIONS)  # keeps their folds between uses
+        self._others: dict[str, Ledger] = {}
+
+    def of_tenant(self, tenant: str) -> "Ledger":
+        """Another tenant's part of the same store, kept so that its folds last from request to request."""
+        if tenant == self.tenant:
+            return self
+        return self._others.get(tenant) or self._others.setdefault(
+            tenant, Ledger(self.db, tenant, self.limits)
+        )
 
     def journal(self, session_id: int, name: str) -> Journal:
         journal = self._journals.get(session_id)
