@@ -97,9 +97,12 @@ class Store:
         self.require("inspect")
         return self._ledger.sessions()
 
-    def calls(self, *, status: str | None = None, session: str | None = None) -> list[Call]:
+    def calls(
+        self, *, status: str | None = None, session: str | None = None, key: str | None = None
+    ) -> list[Call]:
         """Recorded calls, oldest first. `status="unknown"` finds those that wait to be settled."""
-        return list_calls(self._ledger, status, None if session is None else self._ledger.get(session).id)
+        session_id = None if session is None else self._ledger.get(session).id
+        return list_calls(self._ledger, status, session_id, key)
 
     def resolve(self, key: str, *, happened: bool, result: Any = None) -> None:
         """Settle an unknown call of any session, named by its `key`."""

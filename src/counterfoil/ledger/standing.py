@@ -163,21 +163,26 @@ def describe(tx: Transaction, found: Standing) -> Call:
     )
 
 
-def list_calls(ledger: Ledger, status: str | None, session_id: int | None) -> list[Call]:
+def list_calls(
+    ledger: Ledger, status: str | None, session_id: int | None, ref: str | None = None
+) -> list[Call]:
     if status is not None and status not in _STORED_AS:
         raise CounterfoilError(
             "bad_status",
             f"A recorded call's status is one of {', '.join(_STORED_AS)}, and not {status!r}. "
             "`session.pending()` lists the calls that have not started.",
         )
-    states = _STORED_AS[status] if status else ()
+    states = parameters = _STORED_AS[status] if status else ()
     conditions = [f"c.state IN ({', '.join('?' * len(states))})"] if states else ["1 = 1"]
     if status in ("running", "interrupted", "unknown"):
         conditions.append("c.watched = 1")  # so that only a small index is read
     if session_id is not None:
         conditions.append(f"c.session = {session_id:d}")
+    if ref is not None:
+        conditions.append("c.ref = ?")
+        parameters += (ref if is_ref(ref) else "",)
     with ledger.db.read() as tx:
-        found = rows(ledger, tx, " AND ".join(conditions) + " ORDER BY c.session, c.intent", *states)
+        found = rows(ledger, tx, " AND ".join(conditions) + " ORDER BY c.session, c.intent", *parameters)
         calls = []
         for row in found:
             if (now := standing(ledger, tx, row.ref)) and status in (None, now.status):
