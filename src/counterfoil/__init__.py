@@ -19,6 +19,8 @@ _HOMES = {
     "Limits": "limits",
     "OutcomeUnknown": "errors",
     "Policy": "context.policy",
+    "Receipt": "workspace.receipts",
+    "Reply": "workspace.replies",
     "Result": "ledger.requests",
     "Session": "session",
     "SessionInfo": "ledger.sessions",
@@ -26,6 +28,7 @@ _HOMES = {
     "Suspend": "errors",
     "Token": "access.tokens",
     "ToolPolicy": "context.policy",
+    "Workspace": "workspace.workspace",
     "current_call": "ledger.attempts",
     "open": "store",
 }
@@ -52,6 +55,9 @@ if TYPE_CHECKING:
     from counterfoil.session import Session as Session
     from counterfoil.store import Store as Store
     from counterfoil.store import open as open
+    from counterfoil.workspace.receipts import Receipt as Receipt
+    from counterfoil.workspace.replies import Reply as Reply
+    from counterfoil.workspace.workspace import Workspace as Workspace
 else:
     __all__ = list(_HOMES)
 

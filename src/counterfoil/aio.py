@@ -26,8 +26,10 @@ from counterfoil.ledger.settling import calling_loop
 from counterfoil.session import Session as SyncSession
 from counterfoil.store import Store as SyncStore
 from counterfoil.store import open as open_sync
+from counterfoil.workspace.opening import Mounts
+from counterfoil.workspace.workspace import Workspace as SyncWorkspace
 
-__all__ = ["Session", "Store", "open"]
+__all__ = ["Session", "Store", "Workspace", "open"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -153,6 +155,10 @@ class Session:
     deny = _twin(SyncSession.deny)
     resolve = _twin(SyncSession.resolve)
     recall = _twin(SyncSession.recall)
+    receipts = _twin(SyncSession.receipts)
+
+    async def workspace(self, mounts: Mounts | None = None, **how: Any) -> "Workspace":
+        return Workspace(await _in_thread(partial(self.sync.workspace, mounts, **how)))
 
     async def done(self) -> bool:
         return await _in_thread(lambda: self.sync.done)
@@ -201,6 +207,24 @@ class Session:
         if errors:
             raise min(errors, key=lambda error: isinstance(error, Suspend))
         return [end for end in ended if isinstance(end, Result)]
+
+
+class Workspace:
+    """`counterfoil.Workspace` with every operation awaited. `sync` is that workspace."""
+
+    def __init__(self, sync: SyncWorkspace) -> None:
+        self.sync = sync
+        self.tools, self.functions = sync.tools, sync.functions
+
+    read = _twin(SyncWorkspace.read)
+    list = _twin(SyncWorkspace.list)
+    write = _twin(SyncWorkspace.write)
+    edit = _twin(SyncWorkspace.edit)
+    move = _twin(SyncWorkspace.move)
+    delete = _twin(SyncWorkspace.delete)
+    verify = _twin(SyncWorkspace.verify)
+    undo = _twin(SyncWorkspace.undo)
+    call = _twin(SyncWorkspace.call)
 
 
 class Artifacts:

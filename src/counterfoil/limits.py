@@ -25,6 +25,8 @@ class Limits:
     edit_files: int = 100
     edit_file_bytes: int = 32 * MIB
     match_conflicts: int = 3
+    check_seconds: float = 10 * 60
+    drift_requests: int = 16
     conversation_bytes: int = 2 * MIB
     retry_window_seconds: float = 30 * 60
     hold_seconds: float = 24 * 60 * 60

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from counterfoil.artifacts.recall import recall
 from counterfoil.context.builtins import RECALL, RESOLVE_CALL
@@ -18,6 +18,12 @@ from counterfoil.ledger.reading import Event, public_events
 from counterfoil.ledger.requests import Result, parsed_arguments
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.standing import Call
+from counterfoil.workspace.receipts import Receipt
+from counterfoil.workspace.session_files import SessionFiles
+
+if TYPE_CHECKING:
+    from counterfoil.workspace.opening import Mounts
+    from counterfoil.workspace.workspace import Workspace
 
 
 class Session:
@@ -27,6 +33,7 @@ class Session:
         self._ledger, self._journal, self._opened = ledger, journal, opened
         self._runner = Runner(ledger, journal, policy)
         self._transcript = Transcript(ledger, journal, format_named(opened.format), self._runner)
+        self._files = SessionFiles(ledger, journal, self._runner.begin, format_named(opened.format).tool)
 
     def __repr__(self) -> str:
         return f"<Session {self.name!r}>"
@@ -170,6 +177,24 @@ class Session:
         within = self._journal.id if self.policy.own_handles_only else None
         artifact, body = self._ledger.catalog.open(handle, session_id=within)
         return recall(artifact, body, options, self._ledger.limits)
+
+    def workspace(
+        self,
+        mounts: "Mounts | None" = None,
+        *,
+        read_only: bool = False,
+        checks: Mapping[str, str] | None = None,
+        allow_commands: bool = False,
+    ) -> "Workspace":
+        """Files for this session to read and change, such as `{"/repo": "."}`. By default, those it had.
+
+        `checks` are the commands that `verify` may name. With `allow_commands` it may be any command.
+        """
+        return self._files.workspace(mounts, read_only, checks, allow_commands)
+
+    def receipts(self, *, before: int | None = None, limit: int | None = None) -> list[Receipt]:
+        """The session's committed edits, newest first. `before` is a position."""
+        return self._files.receipts(before, limit)
 
 
 def _run(attempt: Attempt | None, tool: Callable[[], Any]) -> Result:

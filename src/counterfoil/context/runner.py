@@ -112,6 +112,8 @@ class Runner:
             request = self.rounds.request(ask)
             if status != "unknown" or request.reconcile:
                 function = functions.get(request.tool)
+                if declared := getattr(function, "counterfoil_declared", None):  # one of the file tools
+                    request = self.request(request.tool, request.arguments, request.id, declared=declared)
                 find = partial(self._find_due, request, ask, None if function else sorted(functions))
                 begin = partial(calls.begin, self._ledger, self._journal, request, find)
                 arguments = parsed_arguments(request.arguments, self._ledger.limits.json_depth)

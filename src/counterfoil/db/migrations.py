@@ -91,6 +91,8 @@ MIGRATIONS = [
             id TEXT,
             outcome TEXT NOT NULL,
             PRIMARY KEY (tenant, number)) {clustered}""",
+        # Locks on remote files. One is held for as long as its owner lives.
+        "CREATE TABLE file_locks (slot BIGINT PRIMARY KEY, owner BIGINT NOT NULL) {clustered}",
         # The tables below are indexes of the events, and can be rebuilt from them.
         """CREATE TABLE mentions (
             session BIGINT NOT NULL,
@@ -123,6 +125,11 @@ MIGRATIONS = [
             ref TEXT NOT NULL,
             request {blob},
             PRIMARY KEY (name, session)) {clustered}""",
+        """CREATE TABLE open_edits (
+            session BIGINT NOT NULL,
+            receipt TEXT NOT NULL,
+            position BIGINT NOT NULL,
+            PRIMARY KEY (session, receipt)) {clustered}""",
     ],
 ]
 FORMAT_VERSION = len(MIGRATIONS)

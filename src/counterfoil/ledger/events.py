@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
+from counterfoil.db import Transaction
+
 Effect = Literal["read", "idempotent", "write"]
 Status = Literal["completed", "failed", "unknown"]
 Settler = Literal["owner", "reconcile", "model"]
@@ -27,6 +29,9 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def handles(self) -> Iterable[str]:
         """The artifacts that this event keeps reachable."""
         return ()
+
+    def index(self, tx: Transaction, session_id: int, position: int) -> None:
+        """Fill the index tables that belong to a layer above the ledger."""
 
 
 class Opened(Event, frozen=True, kw_only=True):

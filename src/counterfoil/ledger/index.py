@@ -15,7 +15,7 @@ from counterfoil.ledger.events import (
 from counterfoil.ledger.records import Record
 from counterfoil.values import digest
 
-TABLES = ("mentions", "calls", "identities")
+TABLES = ("mentions", "calls", "identities", "open_edits")
 
 _START = """
     INSERT INTO calls (ref, session, state, effect, once, attempt, owner, intent, undelivered, told,
@@ -54,6 +54,7 @@ def apply(tx: Transaction, session_id: int, record: Record) -> None:
         tx.run(_NAME, reported(event.ref), session_id, event.ref, None)
     if isinstance(event, Configured):
         tx.run("UPDATE sessions SET configured = ? WHERE id = ?", record.position, session_id)
+    event.index(tx, session_id, record.position)
     _move_call(tx, session_id, record)
 
 

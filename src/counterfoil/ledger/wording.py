@@ -8,7 +8,7 @@ NOTICE_CHARS = 200
 _CUT_OFF = "it was cut off after it started"
 
 
-def _age(ms: int) -> str:
+def age(ms: int) -> str:
     seconds = max(ms, 0) // 1000
     for unit, size in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
         if seconds >= 2 * size:
@@ -21,7 +21,7 @@ def _name(tool: str) -> str:
 
 
 def replayed(age_ms: int) -> str:
-    return f"[Replayed: this call ended {_age(age_ms)} ago and was not run again. Its result follows.]"
+    return f"[Replayed: this call ended {age(age_ms)} ago and was not run again. Its result follows.]"
 
 
 def unknown(ref: str, tool: str, cause: str | None = None) -> str:
@@ -33,7 +33,7 @@ def unknown(ref: str, tool: str, cause: str | None = None) -> str:
 
 def held_back(ref: str, tool: str, age_ms: int) -> str:
     return (
-        f"Not run: an identical call to {_name(tool)} was cut off {_age(age_ms)} ago, and its outcome is "
+        f"Not run: an identical call to {_name(tool)} was cut off {age(age_ms)} ago, and its outcome is "
         f"unknown. Running it again could repeat its effect. {_settle(ref)}"
     )
 
