@@ -20,7 +20,7 @@ from counterfoil.ledger.settling import settle
 from counterfoil.ledger.standing import Call, list_calls
 from counterfoil.limits import Limits
 from counterfoil.session import Session
-from counterfoil.upkeep.check import CheckReport, check
+from counterfoil.upkeep.check import CheckReport, check, rebuild_indexes
 
 
 class Store:
@@ -110,9 +110,11 @@ class Store:
         with self._gate.operation("resolve", id=key):
             settle(self._ledger, key, happened=happened, result=result, by="owner", inline_chars=chars)
 
-    def check(self) -> CheckReport:
-        """Verify every checksum and reference, and name what is damaged."""
+    def check(self, *, reindex: bool = False) -> CheckReport:
+        """Verify every checksum and reference, and name what is damaged. `reindex` rebuilds indexes first."""
         self.require("check")
+        if reindex:
+            rebuild_indexes(self._ledger)
         return check(self._ledger)
 
 

@@ -67,10 +67,9 @@ class Injector:
         if event == "open" and not arguments[2] & os.O_CREAT:
             return
         path = Path(os.fsdecode(arguments[1] if event == "os.symlink" else arguments[0]))
-        if path.is_absolute():
-            if not path.is_relative_to(self._root) or (event in ("open", "os.mkdir") and path.exists()):
-                return
-        self._meet(event)
+        changes_nothing = event in ("open", "os.mkdir") and path.exists()
+        if not path.is_absolute() or (path.is_relative_to(self._root) and not changes_nothing):
+            self._meet(event)
 
     def _meet(self, what):
         if self.step(what):

@@ -33,7 +33,7 @@ class Disk:
         path = path or self._root
         found = os.lstat(path)
         if stat.S_ISLNK(found.st_mode):
-            self._nodes[found.st_ino] = _Node(found.st_mode, None, [os.readlink(os.fsencode(path))])
+            self._nodes[found.st_ino] = _Node(found.st_mode, None, [os.fsencode(path.readlink())])
             return found.st_ino
         if found.st_ino not in self._nodes or self._nodes[found.st_ino].descriptor is None:
             self._nodes[found.st_ino] = _Node(found.st_mode, os.open(path, os.O_RDONLY | os.O_NONBLOCK))

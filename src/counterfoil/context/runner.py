@@ -10,7 +10,7 @@ from counterfoil.context.policy import Policy, ToolPolicy, for_tool, tool_policy
 from counterfoil.context.rounds import Rounds
 from counterfoil.context.timeline import Ask, Timeline
 from counterfoil.errors import CounterfoilError
-from counterfoil.ledger import calls, settling, wording
+from counterfoil.ledger import calls, index, settling, wording
 from counterfoil.ledger.attempts import Attempt
 from counterfoil.ledger.events import Effect, Outcome, Output, Settler
 from counterfoil.ledger.journal import Journal, Writer
@@ -149,7 +149,8 @@ class Runner:
 
     def _refs_named(self, writer: Writer, id: str) -> list[str]:
         sql = "SELECT ref FROM identities WHERE name = ? AND session = ?"
-        named = [ref for (ref,) in writer.tx.all(sql, digest("id", id), self._journal.id)]
+        names = (digest("id", id), index.held_under(id))
+        named = [ref for name in names for (ref,) in writer.tx.all(sql, name, self._journal.id)]
         return named or ([id] if is_ref(id) else [])
 
     def resolve(self, id: str, happened: bool, result: Any, by: Settler) -> None:

@@ -125,6 +125,7 @@ MIGRATIONS = [
             ref TEXT NOT NULL,
             request {blob},
             PRIMARY KEY (name, session)) {clustered}""",
+        "CREATE INDEX identities_by_session ON identities (session)",
         """CREATE TABLE open_edits (
             session BIGINT NOT NULL,
             receipt TEXT NOT NULL,

@@ -43,6 +43,11 @@ def reported(ref: str) -> bytes:
     return digest("reported", ref)
 
 
+def held_under(id: str) -> bytes:
+    """The identity by which the id of a request that was held back finds the call that it was held for."""
+    return digest("held", id)
+
+
 def apply(tx: Transaction, session_id: int, record: Record) -> None:
     event = record.event
     for handle in event.handles():
@@ -52,6 +57,8 @@ def apply(tx: Transaction, session_id: int, record: Record) -> None:
             tx.run(_NAME, name, session_id, event.ref, event.request)
     if isinstance(event, Outcome | Referred | Answered) and event.status == "unknown":
         tx.run(_NAME, reported(event.ref), session_id, event.ref, None)
+    if isinstance(event, Referred) and event.held and event.id:
+        tx.run(_NAME, held_under(event.id), session_id, event.ref, None)
     if isinstance(event, Configured):
         tx.run("UPDATE sessions SET configured = ? WHERE id = ?", record.position, session_id)
     event.index(tx, session_id, record.position)

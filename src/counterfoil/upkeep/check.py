@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from counterfoil.artifacts.bodies import StoredBody
-from counterfoil.db import Transaction
+from counterfoil.db.interface import Row, Transaction
+from counterfoil.db.scratch import Scratch
 from counterfoil.errors import CounterfoilError
-from counterfoil.ledger import records
-from counterfoil.ledger.events import Intent, Outcome, Settled, Suspended
+from counterfoil.ledger import index, records
 from counterfoil.ledger.sessions import Ledger
 
 _PAGE = 200
@@ -36,46 +37,64 @@ def check(ledger: Ledger) -> CheckReport:
     return report
 
 
+def rebuild_indexes(ledger: Ledger) -> None:
+    """A session whose own events are damaged keeps the indexes that it has."""
+    for session_id, name in _sessions(ledger):
+        try:
+            with ledger.journal(session_id, name).write() as writer:
+                for table in index.TABLES:
+                    writer.tx.run(f"DELETE FROM {table} WHERE session = ?", session_id)
+                for record in records.read(writer.tx, session_id, 0, writer.head):
+                    index.apply(writer.tx, session_id, record)
+        except CounterfoilError as error:
+            if error.code not in ("damaged", "session_deleted"):
+                raise
+
+
+def _sessions(ledger: Ledger) -> list[Row]:
+    with ledger.db.read() as tx:
+        return tx.all("SELECT id, name FROM sessions WHERE tenant = ? ORDER BY id", ledger.tenant)
+
+
 def _check_database(ledger: Ledger, report: CheckReport) -> None:
     report.problems += [f"database: {problem}" for problem in ledger.db.problems()]
 
 
 def _check_sessions(ledger: Ledger, report: CheckReport) -> None:
-    with ledger.db.read() as tx:
-        sessions = tx.all("SELECT id, name FROM sessions WHERE tenant = ? ORDER BY id", ledger.tenant)
-    for session_id, name in sessions:
-        with ledger.db.read(snapshot=True) as tx:  # writers may be at work
-            for (head,) in tx.all("SELECT head FROM sessions WHERE id = ?", session_id):
-                report.sessions += 1
-                report.events += head
-                problems = _session_problems(tx, ledger.tenant, session_id, head)
-                report.problems += [f"session {name!r}: {problem}" for problem in problems]
+    with closing(Scratch()) as scratch:
+        for session_id, name in _sessions(ledger):
+            scratch.run("BEGIN")
+            with ledger.db.read(snapshot=True) as tx:  # writers may be at work
+                for (head,) in tx.all("SELECT head FROM sessions WHERE id = ?", session_id):
+                    report.sessions += 1
+                    report.events += head
+                    problems = _session_problems(tx, scratch, ledger.tenant, session_id, head)
+                    report.problems += [f"session {name!r}: {problem}" for problem in problems]
+            scratch.roll_back()
 
 
-def _session_problems(tx: Transaction, tenant: str, session_id: int, head: int) -> Iterator[str]:
+def _session_problems(
+    tx: Transaction, scratch: Transaction, tenant: str, session_id: int, head: int
+) -> Iterator[str]:
     handles: dict[str, int] = {}
-    calls: dict[str, tuple[int, int | None]] = {}  # where each last began and ended
-    identities: set[bytes] = set()
     is_whole = True
     for found in _events(tx, session_id, head):
         if isinstance(found, str):
             is_whole = False
             yield found
-            continue
-        position, _, event = found
-        handles |= dict.fromkeys(event.handles(), position)
-        if isinstance(event, Intent):
-            calls[event.ref] = (position, None)
-            identities.update(event.identities)
-        elif isinstance(event, Outcome) and event.superseded:
-            continue
-        elif isinstance(event, Outcome | Settled | Suspended) and event.ref in calls:
-            calls[event.ref] = (calls[event.ref][0], position)
+        else:
+            handles |= dict.fromkeys(found.event.handles(), found.position)
+            index.apply(scratch, session_id, found)
     for handle, position in handles.items():
         if not tx.one("SELECT 1 FROM artifacts WHERE tenant = ? AND handle = ?", tenant, handle):
             yield f"event {position} names the artifact {handle}, which is missing"
-    if is_whole:
-        yield from _index_problems(tx, session_id, set(handles), calls, identities)
+    for table in index.TABLES if is_whole else ():
+        names = scratch.all("SELECT name FROM pragma_table_info(?)", table)
+        # Whoever is about to deliver an outcome makes itself the call's owner, with no event.
+        columns = ", ".join(name for (name,) in names if name != "owner")
+        sql = f"SELECT {columns} FROM {table} WHERE session = ?"
+        if set(tx.all(sql, session_id)) != set(scratch.all(sql, session_id)):
+            yield f"the index of {table} disagrees with the events; `counterfoil check --reindex` rebuilds it"
 
 
 def _events(tx: Transaction, session_id: int, head: int) -> Iterator[records.Record | str]:
@@ -102,25 +121,6 @@ def _events(tx: Transaction, session_id: int, head: int) -> Iterator[records.Rec
 
 def _missing(first: int, last: int) -> str:
     return f"event {first} is missing" if first == last else f"events {first} to {last} are missing"
-
-
-def _index_problems(
-    tx: Transaction,
-    session_id: int,
-    handles: set[str],
-    calls: dict[str, tuple[int, int | None]],
-    identities: set[bytes],
-) -> Iterator[str]:
-    indexed = tx.all("SELECT ref, intent, outcome FROM calls WHERE session = ?", session_id)
-    if {ref: (intent, outcome) for ref, intent, outcome in indexed} != calls:
-        yield "the index of calls disagrees with the events"
-    if handles - {
-        handle for (handle,) in tx.all("SELECT handle FROM mentions WHERE session = ?", session_id)
-    }:
-        yield "the index of handles disagrees with the events"
-    named = "SELECT 1 FROM identities WHERE name = ? AND session = ?"
-    if not all(tx.one(named, name, session_id) for name in identities):
-        yield "the index of keys and ids disagrees with the events"
 
 
 def _check_artifacts(ledger: Ledger, report: CheckReport) -> None:
