@@ -10,8 +10,11 @@ from typing import IO, Any, Self
 
 import msgspec
 
-from counterfoil.artifacts.bodies import NewBody, StoredBody
+from counterfoil.artifacts.bodies import StoredBody
 from counterfoil.artifacts.chunks import CHUNK_BYTES
+from counterfoil.artifacts.collecting import collect
+from counterfoil.artifacts.staging import NewBody
+from counterfoil.artifacts.vault import Vault
 from counterfoil.db import Database, Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import MIB, Limits
@@ -98,8 +101,31 @@ class Draft:
 class Catalog:
     """One tenant's artifacts."""
 
-    def __init__(self, db: Database, tenant: str, limits: Limits) -> None:
+    def __init__(self, db: Database, tenant: str, limits: Limits, vault: Vault | None = None) -> None:
         self.db, self.tenant, self.limits = db, tenant, limits
+        self.vault = vault or Vault(db)
+
+    def new_body(self, pieces: Iterable[bytes]) -> NewBody:
+        return NewBody(self.vault, self.tenant, pieces)
+
+    def bodies(self) -> Iterator[StoredBody]:
+        """Every published body, whether or not a handle names it."""
+        last = 0
+        while True:
+            with self.db.read() as tx:
+                rows = tx.all(
+                    "SELECT id, sha256, size_bytes, chars, lines FROM bodies"
+                    " WHERE tenant = ? AND id > ? AND sha256 IS NOT NULL ORDER BY id LIMIT 200",
+                    *(self.tenant, last),
+                )
+            if not rows:
+                return
+            yield from (StoredBody(self.vault, *row) for row in rows)
+            last = rows[-1][0]
+
+    def collect(self, *, dry_run: bool = False) -> tuple[int, int]:
+        """Remove each body that no handle names and nobody is staging. Return how many, and their bytes."""
+        return collect(self.vault, self.tenant, dry_run)
 
     def draft(
         self,
@@ -111,7 +137,7 @@ class Catalog:
         **details: Any,
     ) -> Draft:
         """Take in the bytes, outside any transaction. `details` are label, kind, tool, server and session."""
-        new = NewBody(self.db, self.tenant, self._within_limit(_pieces(data)))
+        new = self.new_body(self._within_limit(_pieces(data)))
         body = new.body
         artifact = Artifact(
             handle=handle or f"cf_{random_name(13)}",
@@ -119,7 +145,7 @@ class Catalog:
             chars=body.chars,
             lines=body.lines,
             sha256=body.sha256.hex(),
-            content_type=content_type or (TEXT if isinstance(data, str) else _guess_type(body.read(0, 4096))),
+            content_type=content_type or (TEXT if isinstance(data, str) else _guess_type(new.start)),
             created=datetime.now(UTC),
             **details,
         )
@@ -171,7 +197,7 @@ class Catalog:
             raise CounterfoilError(
                 "damaged", f"The record of {handle} is unreadable. Restore a backup."
             ) from None
-        return artifact, StoredBody(self.db, body_id, sha256, size, chars, lines)
+        return artifact, StoredBody(self.vault, body_id, sha256, size, chars, lines)
 
     def delete(self, tx: Transaction, handle: str) -> bool:
         """Leave a tombstone, so that a deleted handle and a mistyped one get different answers."""

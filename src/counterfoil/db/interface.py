@@ -64,4 +64,13 @@ class Database(Protocol):
     def problems(self) -> list[str]:
         """What the database's own integrity check finds."""
 
+    def reclaim(self) -> None:
+        """Give back the space of deleted rows, in steps that keep no writer waiting for long."""
+
+    def wipe(self, *, thorough: bool = False) -> bool:
+        """Leave no deleted bytes in the log, and with `thorough` none in the tables, which it rewrites.
+
+        Call it outside any transaction. False means that a reader still holds on to some: try again later.
+        """
+
     def close(self) -> None: ...

@@ -30,6 +30,8 @@ _SETTINGS = f"""
     PRAGMA temp_store = MEMORY;
     PRAGMA journal_size_limit = {8 * MIB};
 """
+_PAGES_PER_STEP = 2_000
+_CHECKPOINT_SECONDS = 0.05
 _RESTORE = "Run `counterfoil check`, or restore a backup."
 _REFUSALS: list[tuple[tuple[type[Exception], ...], str, str]] = [
     ((apsw.FullError,), "disk_full", "has no room left on its disk. Free some space and retry."),
@@ -54,14 +56,18 @@ class Connection:
         # Where no log exists and none can be made, nobody is writing and the file is all there is.
         frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
         self.raw = apsw.Connection(path.as_uri() + ("?immutable=1" if frozen else ""), flags=flags)
-        self.raw.set_busy_handler(_Patience(busy_seconds))
+        self._patience = _Patience(busy_seconds)
+        self.raw.set_busy_handler(self._patience)
         self.raw.execute(_SETTINGS).fetchall()
         self._synced = True
 
-    def begin(self, *, synced: bool) -> None:
+    def _set_synced(self, synced: bool) -> None:
         if synced != self._synced:
             self.raw.execute("PRAGMA synchronous = FULL" if synced else "PRAGMA synchronous = NORMAL")
             self._synced = synced
+
+    def begin(self, *, synced: bool) -> None:
+        self._set_synced(synced)
         self.raw.execute("BEGIN IMMEDIATE")
 
     def commit(self) -> None:
@@ -91,6 +97,21 @@ class Connection:
 
     def now_ms(self) -> int:
         return time.time_ns() // 1_000_000
+
+    def rewrite(self) -> None:
+        """The copy is a private file without a name, so that a store of any size fits."""
+        self._set_synced(True)
+        try:
+            self.all("PRAGMA temp_store = FILE; VACUUM")
+        finally:
+            self.all("PRAGMA temp_store = MEMORY")
+
+    def empty_the_log(self) -> bool:
+        self.raw.set_busy_handler(_Patience(_CHECKPOINT_SECONDS))
+        try:
+            return not self.all("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+        finally:
+            self.raw.set_busy_handler(self._patience)
 
     def close(self) -> None:
         self.raw.close(force=True)
@@ -182,6 +203,42 @@ class SQLite:
     def problems(self) -> list[str]:
         with self.read() as tx:
             return [finding for (finding,) in tx.all("PRAGMA integrity_check") if finding != "ok"]
+
+    def reclaim(self) -> None:
+        while True:
+            with self.write(synced=False) as tx:
+                before = tx.one("PRAGMA freelist_count")
+                tx.all(f"PRAGMA incremental_vacuum({_PAGES_PER_STEP})")
+                is_done = tx.one("PRAGMA freelist_count") in (before, (0,))
+            if is_done:
+                break
+        self._empty_the_log(min(self._limits.busy_seconds, 1))
+
+    def wipe(self, *, thorough: bool = False) -> bool:
+        if thorough:  # rebalancing leaves copies of live rows in a page's gap, which no delete clears
+            with self._pool.writer, self._connection() as connection:
+                connection.rewrite()
+        return self._empty_the_log(self._limits.busy_seconds)
+
+    def _empty_the_log(self, seconds: float) -> bool:
+        """Tries briefly and often, because writers wait while a checkpoint waits for readers."""
+        deadline = time.monotonic() + seconds
+        while True:
+            with self._pool.writer, self._connection() as connection:
+                if connection.empty_the_log():
+                    break
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_CHECKPOINT_SECONDS)
+        try:
+            log = os.open(self.directory / f"{DATABASE_FILE}-wal", os.O_RDONLY)  # SQLite has no lock on it
+            try:
+                disk.sync(log)
+            finally:
+                os.close(log)
+        except OSError as error:
+            raise disk.refusal(error, self.directory) from error
+        return True
 
     def close(self) -> None:
         self._pool.close()

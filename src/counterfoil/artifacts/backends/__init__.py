@@ -1,0 +1,1 @@
+"""Places for the bytes of artifacts, outside the database."""

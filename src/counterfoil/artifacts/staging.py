@@ -1,0 +1,133 @@
+"""A body on its way in.
+
+A small body commits with the event that names it. A large one, and any that goes to a backend, is first
+staged in short transactions, so that no writer waits on it. The event's transaction only gives it its hash.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+
+from counterfoil.artifacts.bodies import Body, MemoryBody, StoredBody, Tally
+from counterfoil.artifacts.chunks import CHUNK_BYTES, Chunk, checksum, compress, cut
+from counterfoil.artifacts.collecting import remove, supersede
+from counterfoil.artifacts.vault import Vault
+from counterfoil.db import Transaction
+from counterfoil.errors import CounterfoilError
+from counterfoil.limits import MIB
+
+_SMALL_CHUNKS = MIB // CHUNK_BYTES
+_TWIN = "SELECT id FROM bodies WHERE tenant = ? AND sha256 = ?"
+
+
+class NewBody:
+    """`publish` it in a transaction, and `close` it afterwards whatever happened."""
+
+    def __init__(self, vault: Vault, tenant: str, pieces: Iterable[bytes]) -> None:
+        self._vault, self._db, self._tenant = vault, vault.db, tenant
+        self._stager: int | None = None
+        self._staged_id: int | None = None
+        chunks = cut(pieces)
+        first = list(islice(chunks, _SMALL_CHUNKS + 1))
+        self.start = first[0].data[:4096] if first else b""
+        try:
+            self.body: Body = MemoryBody(first) if len(first) <= _SMALL_CHUNKS else self._stage(first, chunks)
+            if first and vault.is_external and self._stager is None:
+                self._stage(first, chunks)
+            self._damaged_twin = self._find_damaged_twin()
+        except BaseException:
+            self.close()
+            raise
+
+    def _stage(self, first: list[Chunk], rest: Iterator[Chunk]) -> StoredBody:
+        self._stager = self._db.owners.claim()
+        chunks, tally, body_id = chain(first, rest), Tally(), 0
+        while batch := [tally.count(chunk) for chunk in islice(chunks, self._vault.batch_chunks)]:
+            compressed = [compress(chunk.data) for chunk in batch]
+            planned = self._vault.plan(compressed)
+            # Rows that a power loss takes are never published, and their objects are swept as strays.
+            with self._db.write(synced=False) as tx:
+                if body_id:
+                    self._update_staged(tx, "stager = stager")
+                else:
+                    body_id = self._insert(tx, None, self._stager, 0, 0, 0)
+                _insert_chunks(tx, body_id, batch, compressed, planned)
+            self._staged_id = body_id
+            self._vault.put(body_id, planned, compressed)
+        return StoredBody(self._vault, body_id, *tally.totals())
+
+    def _find_damaged_twin(self) -> int | None:
+        """A new handle must not share a body that has been lost. Ours then mends the old handles too."""
+        body = self.body
+        with self._db.read() as tx:
+            twin = tx.one(_TWIN, self._tenant, body.sha256)
+        if twin is None:
+            return None
+        try:
+            for _ in StoredBody(self._vault, twin[0], body.sha256, body.size_bytes, 0, 0).stream():
+                pass
+        except CounterfoilError as error:
+            if error.code != "damaged":
+                raise
+            return int(twin[0])
+        return None
+
+    def _insert(self, tx: Transaction, sha256: bytes | None, stager: int | None, *sizes: int) -> int:
+        columns = "tenant, sha256, stager, size_bytes, chars, lines"
+        sql = f"INSERT INTO bodies ({columns}) VALUES (?, ?, ?, ?, ?, ?) RETURNING id"
+        return int(tx.all(sql, self._tenant, sha256, stager, *sizes)[0][0])
+
+    def _update_staged(self, tx: Transaction, changes: str, *values: object) -> None:
+        sql = f"UPDATE bodies SET {changes} WHERE id = ? AND stager = ?"
+        if not tx.run(sql, *values, self._staged_id, self._stager):
+            raise CounterfoilError(
+                "collected", "The body was collected before it was complete. Store it again."
+            )
+
+    def publish(self, tx: Transaction) -> int:
+        """Return the id of the tenant's one body with these bytes."""
+        tx.lock(self.body.sha256)  # `collect` takes this before it looks for handles
+        twin = tx.one(_TWIN, self._tenant, self.body.sha256)
+        if twin is None:
+            return self._become_published(tx)
+        if twin[0] != self._damaged_twin:
+            return int(twin[0])
+        tx.run("UPDATE bodies SET sha256 = NULL WHERE id = ?", twin[0])
+        body_id = self._become_published(tx)
+        supersede(tx, twin[0], body_id)
+        return body_id
+
+    def _become_published(self, tx: Transaction) -> int:
+        body = self.body
+        sizes = (body.size_bytes, body.chars, body.lines)
+        if self._staged_id is not None:
+            changes = "sha256 = ?, stager = NULL, size_bytes = ?, chars = ?, lines = ?"
+            self._update_staged(tx, changes, body.sha256, *sizes)
+            return self._staged_id
+        body_id = self._insert(tx, body.sha256, None, *sizes)
+        chunks = list(body.chunks())
+        compressed = [compress(chunk.data) for chunk in chunks]
+        _insert_chunks(tx, body_id, chunks, compressed, compressed)
+        return body_id
+
+    def close(self) -> None:
+        """Remove what was staged and not published. What cannot be removed now is left for `gc`."""
+        stager, self._stager = self._stager, None
+        if stager is None:
+            return
+        try:
+            with suppress(CounterfoilError):
+                if self._staged_id is not None:
+                    remove(self._vault, self._staged_id, stager)
+        finally:
+            self._db.owners.release(stager)
+
+
+def _insert_chunks(
+    tx: Transaction, body_id: int, chunks: list[Chunk], compressed: list[bytes], planned: list[bytes]
+) -> None:
+    rows = []
+    for chunk, data, held in zip(chunks, compressed, planned, strict=True):
+        offsets = (chunk.first_byte, chunk.first_char, chunk.first_line)
+        rows.append((body_id, *offsets, checksum(offsets, data), held))
+    tx.run_many("INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?)", rows)
