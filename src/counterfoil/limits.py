@@ -21,6 +21,8 @@ class Limits:
     query_bytes: int = 64 * MIB
     artifact_bytes: int = 1024 * MIB
     message_bytes: int = 128 * MIB
+    session_bytes: int = 1024 * MIB  # of a file to import, and of the events in a snapshot
+    snapshot_bytes: int = 16 * 1024 * MIB  # all that a snapshot expands to
     json_depth: int = 200
     edit_files: int = 100
     edit_file_bytes: int = 32 * MIB

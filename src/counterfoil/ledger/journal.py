@@ -43,7 +43,7 @@ class Journal:
 
     def head(self, tx: Transaction) -> int:
         row = tx.one("SELECT head FROM sessions WHERE id = ?", self.id)
-        if row is None:
+        if row is None or row[0] == 0:  # 0 while its events are being removed
             raise CounterfoilError(
                 "session_deleted", f"The session {self.name!r} was deleted. Open it again to start anew."
             )
@@ -94,7 +94,8 @@ class Journal:
             head = self.head(tx)
         until = head if until is None else min(until, head)
         for start in range(after, until, _PAGE):
-            with self.db.read() as tx:
+            with self.db.read(snapshot=True) as tx:
+                self.head(tx)  # so that a deletion is not taken for damage
                 page = list(records.read(tx, self.id, start, min(start + _PAGE, until), kinds))
             yield from page
 

@@ -152,6 +152,8 @@ def _is_text(block: Any) -> bool:
 def value_of(catalog: Catalog, output: Output) -> Any:
     if output.code == "not_stored":
         raise CounterfoilError("not_stored", "The call ended, but its result could not be stored.")
+    if output.code == "deleted":
+        raise CounterfoilError("deleted", output.text)
     if output.form == "packed":
         return unpack(catalog.open(output.value_handle)[1].read()) if output.value_handle else output.value
     whole = catalog.open(output.handle)[1].read() if output.handle else to_bytes(output.text)

@@ -13,6 +13,9 @@ from counterfoil.ledger.events import Opened
 from counterfoil.ledger.journal import Journal
 from counterfoil.limits import Limits
 
+# Holds what must outlive deleted sessions: see upkeep/remnants.py. It is not listed.
+REMNANTS = "(deleted)"
+
 _LONGEST_NAME = 200
 _WARM_SESSIONS = 16
 
@@ -98,4 +101,5 @@ class Ledger:
         return [
             SessionInfo(name=name, format=format, position=head, created=moment(born), updated=moment(last))
             for name, format, head, born, last in rows
+            if name != REMNANTS
         ]

@@ -10,7 +10,7 @@ from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import records
 from counterfoil.ledger.events import Effect, Intent, Outcome, Output, Settled, Status
-from counterfoil.ledger.sessions import Ledger
+from counterfoil.ledger.sessions import REMNANTS, Ledger
 from counterfoil.ledger.table import State
 
 # The statuses of a `Call`, and the stored states that each can come from.
@@ -104,7 +104,8 @@ def standing(ledger: Ledger, tx: Transaction, ref: str) -> Standing | None:
     """Forks and keys put one call in several sessions. The copy that knows most speaks for it."""
 
     def best() -> CallRow | None:
-        return max(rows(ledger, tx, "c.ref = ?", ref), key=_knowledge, default=None)
+        copies = rows(ledger, tx, "c.ref = ?", ref)
+        return max(copies, key=lambda row: (knowledge(row), -row.session), default=None)
 
     row = best()
     while row is not None:
@@ -117,7 +118,7 @@ def standing(ledger: Ledger, tx: Transaction, ref: str) -> Standing | None:
     return None
 
 
-def _knowledge(row: CallRow) -> tuple[int, bool, bool, bool, int]:
+def knowledge(row: CallRow) -> tuple[int, bool, bool, bool, int]:
     has_ended = row.state not in ("running", "unknown")
     return row.attempt, row.state == "completed", has_ended, not row.undelivered, row.updated_ms
 
@@ -178,6 +179,8 @@ def list_calls(
         conditions.append("c.watched = 1")  # so that only a small index is read
     if session_id is not None:
         conditions.append(f"c.session = {session_id:d}")
+    elif ref is None:  # of deleted sessions' calls, only those that wait to be settled
+        conditions.append(f"(s.name <> '{REMNANTS}' OR c.state = 'running')")
     if ref is not None:
         conditions.append("c.ref = ?")
         parameters += (ref if is_ref(ref) else "",)

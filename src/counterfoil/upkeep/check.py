@@ -65,7 +65,7 @@ def _check_sessions(ledger: Ledger, report: CheckReport) -> None:
         for session_id, name in _sessions(ledger):
             scratch.run("BEGIN")
             with ledger.db.read(snapshot=True) as tx:  # writers may be at work
-                for (head,) in tx.all("SELECT head FROM sessions WHERE id = ?", session_id):
+                for (head,) in tx.all("SELECT head FROM sessions WHERE id = ? AND head > 0", session_id):
                     report.sessions += 1
                     report.events += head
                     problems = _session_problems(tx, scratch, ledger.tenant, session_id, head)
