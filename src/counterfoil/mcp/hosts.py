@@ -58,5 +58,7 @@ def _hosts(meta: Json, name: str) -> str | None:
 def _ours(meta: Json, name: str) -> str | None:
     # To ignore a bad one would silently drop the protection that the caller asked for.
     if meta.get(name) is not None and not _hosts(meta, name):
-        raise CounterfoilError("bad_meta", f'_meta["{name}"] must be a string that is not empty. Nothing ran.')
+        raise CounterfoilError(
+            "bad_meta", f'_meta["{name}"] must be a string that is not empty. Nothing ran.'
+        )
     return _hosts(meta, name)

@@ -66,7 +66,7 @@ def text_block(text: str) -> Json:
 def tool_result(text: str, outcome: Json) -> Json:
     """A `tools/call` result in its wire form."""
     return {
-        "content": [text_block(valid_unicode(text))],
+        "content": [text_block(valid_unicode(str(text)))],
         "isError": outcome["status"] not in ("completed", "completed_with_issues"),
         "_meta": {OUTCOME: outcome},
     }

@@ -1,0 +1,61 @@
+"""The wrapped server's process, tied to the gateway's life.
+
+A process that is killed runs no clean-up, so a watchdog does it: a shell that waits for the end of a pipe
+whose other end only the gateway holds. It leads the process group in which the server starts, so there is no
+moment at which the server runs unwatched, and the group's id cannot pass to a stranger. It also holds the
+server's input open until reaper.py has seen who descends from the server.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.mcp.pipes import QueueingWriter
+
+_WATCHDOG = 'trap "" HUP INT TERM; read _; "$@" & exec >&-; wait; kill -s KILL 0'
+
+
+class ServerProcess:
+    """It inherits the environment, the working directory and standard error."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        server_reads, gateway_writes = os.pipe()
+        self.output, server_writes = os.pipe()
+        self.input = QueueingWriter(gateway_writes)
+        reaper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "watchdog", *reaper],
+            stdin=subprocess.PIPE,
+            stdout=gateway_writes,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+        try:
+            self._server = subprocess.Popen(
+                command, stdin=server_reads, stdout=server_writes, process_group=self._watchdog.pid
+            )
+        except OSError as error:
+            self.stop()
+            os.close(self.output)
+            raise CounterfoilError(
+                "bad_command",
+                f"Cannot start {command[0]!r}: {error.strerror}. Check the command after `--`. "
+                "A host may have a shorter PATH than your shell, so try its full path.",
+            ) from error
+        finally:
+            os.close(server_reads)
+            os.close(server_writes)
+
+    def wait(self) -> int:
+        """The server's exit status, as a shell would give it."""
+        status = self._server.wait()
+        return status if status >= 0 else 128 - status
+
+    def stop(self) -> None:
+        """Returns once the server and all that it started have ended."""
+        self.input.close()
+        if self._watchdog.returncode is None:
+            self._watchdog.communicate()

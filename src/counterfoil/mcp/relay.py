@@ -1,0 +1,178 @@
+"""Carries JSON-RPC between one client and one server, and sees that each request gets one answer.
+
+It knows nothing of transports or of tools. Ids are never rewritten, so whatever names a request, such as a
+cancellation, passes unchanged.
+"""
+
+import itertools
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.mcp import jsonrpc
+from counterfoil.mcp.exchange import Batch, Exchange, Handler, Outlet, Send, Single, warn
+from counterfoil.mcp.jsonrpc import Incoming, Message, RequestId, Unreadable
+from counterfoil.mcp.outcome import Json
+
+_UNCHANGED = Handler()
+_NOWHERE = Single(lambda _: False)
+_LOGGED_BYTES = 2_000
+
+
+class Relay:
+    """`routes` takes over requests by method. `listeners` hear the server's notifications as they pass."""
+
+    def __init__(self, to_client: Send, to_server: Callable[[Message], None]) -> None:
+        self.routes: dict[str, Callable[[Exchange], None]] = {}
+        self.listeners: dict[str, Callable[[Message], None]] = {}
+        self._to_client, self._to_server = to_client, to_server
+        self._open: dict[RequestId, Exchange] = {}
+        self._changed = threading.Condition()
+        self._own_ids = (f"counterfoil/{id(self):x}/{number}" for number in itertools.count())
+        self._ended: CounterfoilError | None = None
+
+    def from_client(self, incoming: Incoming | list[Incoming], send: Send | None = None) -> None:
+        """The answer goes to `send`, if that is given."""
+        send = send or self._to_client
+        if not isinstance(incoming, list):
+            if rejection := self._take_from_client(incoming, Single(send)):
+                send(rejection)
+            return
+        # Members go on singly, since some are answered here and some must wait.
+        batch = Batch(send)
+        for member in incoming:
+            if rejection := self._take_from_client(member, batch):
+                batch.add_rejection(rejection)
+        batch.seal()
+
+    def from_server(self, incoming: Incoming | list[Incoming]) -> None:
+        for member in incoming if isinstance(incoming, list) else [incoming]:
+            if isinstance(member, Unreadable):
+                self._unreadable_from_server(member)
+            elif member.method is None and (exchange := self._find(member.id)):
+                if exchange.handler:  # or else the server answers what it was never asked
+                    exchange.conclude(exchange.handler.replied, member)
+            else:
+                if listener := self.listeners.get(member.method or ""):
+                    listener(member)
+                self._to_client(member.strict_data())
+
+    def forward(self, exchange: Exchange, handler: Handler = _UNCHANGED) -> None:
+        with exchange.lock:
+            if exchange.answered:
+                return
+            exchange.handler = handler
+            if self._ended:
+                handler.unsent(exchange, self._ended)
+            else:
+                self._to_server(exchange.request)
+
+    def lose(self, request_id: RequestId, reason: CounterfoilError, *, was_sent: bool = True) -> None:
+        """No reply will come to this request, though others may still get theirs."""
+        if (exchange := self._find(request_id)) and (handler := exchange.handler):
+            exchange.conclude(handler.lost if was_sent else handler.unsent, reason)
+
+    def ask(self, method: str, params: Json, handler: Handler) -> None:
+        """Send a request of the gateway's own. The client sees neither it nor its reply."""
+        with self._changed:
+            body = {"jsonrpc": "2.0", "id": next(self._own_ids), "method": method, "params": params}
+            exchange = Exchange(Message.of(body), _NOWHERE, self._forget)
+            self._open[exchange.id] = exchange
+        self.forward(exchange, handler)
+
+    def wait_for_answers(self, timeout_seconds: float) -> None:
+        """Until the client waits for nothing but subscriptions, which have no end."""
+
+        def is_owed(exchange: Exchange) -> bool:
+            endless = exchange.request.method == "subscriptions/listen"
+            return not (endless or exchange.cancelled or exchange.outlet is _NOWHERE)
+
+        with self._changed:
+            self._changed.wait_for(lambda: not any(map(is_owed, self._open.values())), timeout_seconds)
+
+    def end(self, reason: CounterfoilError) -> None:
+        """The server has gone. Answer every open request, and each that still comes."""
+        with self._changed:
+            self._ended = reason
+            exchanges = list(self._open.values())
+        for exchange in exchanges:
+            with exchange.lock:
+                exchange.conclude((exchange.handler or _UNCHANGED).lost, reason)
+
+    def _take_from_client(self, message: Incoming, outlet: Outlet) -> bytes | None:
+        """Returns a rejection, if it is no request that can be opened."""
+        if isinstance(message, Unreadable):
+            if message.answers is None or message.id is None:
+                return message.rejection().data
+            self._to_server(message.rejection())  # the server waits for it
+        elif message.is_request:
+            return self._open_exchange(message, outlet)
+        elif message.method in self.routes:
+            warn(
+                f"A {message.method} with no id was dropped, since it could be neither recorded nor answered."
+            )
+        elif message.method == "notifications/cancelled":
+            self._cancel(message)
+        else:
+            self._to_server(message)
+        return None
+
+    def _open_exchange(self, request: Message, outlet: Outlet) -> bytes | None:
+        exchange = Exchange(request, outlet, self._forget)
+        with self._changed:
+            if self._ended:
+                return jsonrpc.encode(
+                    jsonrpc.error_response(request.id, jsonrpc.CONNECTION_CLOSED, self._ended)
+                )
+            if (earlier := self._open.get(exchange.id)) and not earlier.answered:
+                taken = CounterfoilError(
+                    "duplicate_id", "A request with this id is still open. Use a new id."
+                )
+                return Unreadable(taken, request.data, request.id).rejection().data
+            self._open[exchange.id] = exchange
+            if isinstance(outlet, Batch):
+                outlet.expect(exchange)
+        exchange.step(self.routes.get(request.body["method"], self.forward))
+        return None
+
+    def _cancel(self, notification: Message) -> None:
+        exchange = self._find(notification.params.get("requestId"))
+        if exchange is None:
+            self._to_server(notification)
+            return
+        exchange.cancelled = True
+        with exchange.lock:
+            if exchange.handler:
+                self._to_server(notification)
+            if not exchange.answered and not (exchange.handler and exchange.handler.cancelled(exchange)):
+                exchange.drop()
+            exchange.outlet.withdraw(exchange)
+        with self._changed:
+            self._changed.notify_all()
+
+    def _unreadable_from_server(self, unreadable: Unreadable) -> None:
+        if unreadable.answers and (exchange := self._find(unreadable.id)) and exchange.handler:
+            exchange.conclude(exchange.handler.garbled, unreadable)
+            return
+        if not unreadable.answers and unreadable.id is not None and unreadable.error.code != "bad_message":
+            self._to_server(unreadable.rejection())
+        data = unreadable.data
+        start = data[:_LOGGED_BYTES] if isinstance(data, bytes) else data.read(_LOGGED_BYTES)
+        warn(f"The server wrote a line that cannot be relayed ({unreadable.error.code}): {start!r}")
+
+    def _find(self, request_id: Any) -> Exchange | None:
+        if not isinstance(request_id, str | int | float):
+            return None
+        exchange = self._open.get(request_id)
+        if exchange is None and isinstance(request_id, str) and re.fullmatch("[0-9]{1,19}", request_id):
+            # Some peers echo a number as a string, and the official clients accept that.
+            return self._open.get(int(request_id))
+        return exchange
+
+    def _forget(self, exchange: Exchange) -> None:
+        with self._changed:
+            if self._open.get(exchange.id) is exchange:
+                del self._open[exchange.id]
+                self._changed.notify_all()

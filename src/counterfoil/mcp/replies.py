@@ -1,0 +1,75 @@
+"""Replies to `tools/call` that the gateway makes from the record. Each is a response without its id."""
+
+from typing import Any
+
+from counterfoil import CounterfoilError, Result
+from counterfoil.mcp.outcome import (
+    OUTCOME,
+    Json,
+    Status,
+    action,
+    envelope,
+    meta_of,
+    text_block,
+    tool_result,
+    with_outcome,
+)
+from counterfoil.mcp.shortening import blocks_of
+from counterfoil.values import strict
+
+
+def carrying(result: Any) -> Json:
+    return {"jsonrpc": "2.0", "result": result}
+
+
+def marked(result: Json, next_action: Json | None = None, **data: Any) -> Json:
+    """The result with `data` in its envelope. One that it has already, as from `serve`, is added to."""
+    outcome = meta_of(result).get(OUTCOME)
+    if not isinstance(outcome, dict) or not isinstance(outcome.get("data"), dict):
+        outcome = envelope("failed" if result.get("isError") is True else "completed")
+    more = {"data": outcome["data"] | data, "next_action": next_action or outcome.get("next_action")}
+    return with_outcome(result, outcome | more)
+
+
+def with_notice(result: Json, notice: str) -> Json:
+    return {**result, "content": [text_block(notice), *blocks_of(result)]}
+
+
+def unknown(result: Result, resolve_call: str, *, is_repeatable: bool) -> Json:
+    text = result.text.replace(" resolve_call(", f" {resolve_call}(")
+    outcome = envelope(
+        "unknown",
+        code=result.code or ("interrupted" if is_repeatable else "outcome_unknown"),
+        retryable=is_repeatable,
+        next_action=None if is_repeatable else action(resolve_call, call=result.key),
+        call=result.key,
+    )
+    return carrying(tool_result(text, outcome))
+
+
+def replayed(result: Result) -> Json:
+    data: Json = {"call": result.key, "replayed": True}
+    try:
+        reply, code = strict(result.value), result.code
+    except CounterfoilError as missing:
+        reply, code = None, missing.code
+    if isinstance(reply, dict) and "jsonrpc" in reply and result.notice:
+        if isinstance(reply.get("result"), dict):
+            return carrying(marked(with_notice(reply["result"], result.notice), **data))
+        if isinstance(error := reply.get("error"), dict):
+            return reply | {"error": error | {"message": f"{result.notice}\n{error.get('message')}"}}
+    # No reply of the server's is at hand: someone settled or denied the call, or its result has gone.
+    status: Status = result.status
+    if code:
+        status = (
+            "completed_with_issues" if status == "completed" else "denied" if code == "denied" else status
+        )
+    return carrying(tool_result(result.text, envelope(status, code=code, handle=result.handle, **data)))
+
+
+def with_warning(result: Json, warning: str, call: str) -> Json:
+    """Some hosts show a model only the structured content, so that gets the warning too."""
+    warned = marked(with_notice(result, warning), call=call)
+    if isinstance(structured := result.get("structuredContent"), dict):
+        warned["structuredContent"] = {"counterfoil/notice": warning, **structured}
+    return warned

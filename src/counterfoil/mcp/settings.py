@@ -1,0 +1,48 @@
+"""What the owner of a gateway has chosen."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Literal, TypeVar
+
+Effect = Literal["read", "idempotent", "write"]
+
+_Value = TypeVar("_Value")
+_LAUNCHERS = re.compile(r"npx|bunx?|node|deno|uvx?|pipx|python[\d.]*|run|-y|--yes|-m")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each mapping is keyed by a tool's name or a glob."""
+
+    server: str
+    session: str | None = None
+    effects: Mapping[str, Effect] = field(default_factory=dict)
+    identities: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    inline_chars: Mapping[str, int] = field(default_factory=dict)
+    once: Mapping[str, bool] = field(default_factory=dict)
+    own_handles: bool = False
+    reach: str = field(default_factory=os.getcwd)  # holds cross between gateways for which this is the same
+
+
+def chosen(by_pattern: Mapping[str, _Value], tool: str) -> _Value | None:
+    """A tool's own name wins, and then the longest glob that fits."""
+    if not by_pattern or tool in by_pattern:
+        return by_pattern.get(tool)
+    fitting = [pattern for pattern in by_pattern if fnmatchcase(tool, pattern)]
+    return by_pattern[max(fitting, key=len)] if fitting else None
+
+
+def server_name(command: Sequence[str]) -> str:
+    """The program's name and a digest of the whole command.
+
+    What a server calls itself would not do: two copies of it may serve different databases. Nor would the
+    command itself, which may hold a password.
+    """
+    names = (word.rpartition("/")[2] for word in command)
+    program = next((name for name in names if not _LAUNCHERS.fullmatch(name)), "")
+    label = found[0] if (found := re.match(r"\w[\w-]{0,39}", program)) else "server"
+    return f"{label}-{hashlib.sha256(os.fsencode(chr(0).join(command))).hexdigest()[:8]}"

@@ -1,0 +1,194 @@
+"""A tool call that has gone to the server: its outcome is recorded first, and shown after."""
+
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, Any
+
+from counterfoil import Attempt, CounterfoilError, Limits
+from counterfoil.mcp import jsonrpc, replies
+from counterfoil.mcp.builtin_tools import RECALL, RESOLVE_CALL
+from counterfoil.mcp.exchange import Exchange, Handler, Receipt
+from counterfoil.mcp.jsonrpc import Message, Unreadable
+from counterfoil.mcp.outcome import Json, action, envelope, meta_of, tool_result, with_outcome
+from counterfoil.mcp.revisions import fitted
+from counterfoil.mcp.shortening import Shortening, visible_text
+from counterfoil.mcp.tool_list import ToolList
+from counterfoil.values import strict, strict_json
+
+_URL_MUST_BE_VISITED = -32042
+_NOT_UNDERSTOOD = (-32700, -32600, -32601, -32602)
+_IN_DOUBT = re.compile(
+    r"(?i)timed[ _]?out|time[ _]?out|connection (was )?(closed|reset|lost)|ECONNRESET|hang up"
+)
+# A reply may hold a stub twice, and an escape takes up to six characters for one.
+_MOST_ESCAPED_STUB_RATIO = 1.25
+
+
+def answer(exchange: Exchange, reply: Json, tools: ToolList, receipt: Receipt = lambda _: None) -> None:
+    """Answer with a reply that was made here."""
+    if "result" in reply:
+        reply = replies.carrying(fitted(reply["result"], meta_of(exchange.request.params), tools.stamp))
+    exchange.answer(jsonrpc.encode({**reply, "id": exchange.id}), receipt)
+
+
+def receipt_for(attempt: Attempt) -> Receipt:
+    def hand_over(is_delivered: bool) -> None:
+        with attempt:
+            if is_delivered:
+                attempt.deliver()
+
+    return hand_over
+
+
+@dataclass(eq=False)
+class ToolCall(Handler):
+    attempt: Attempt
+    tools: ToolList
+    limits: Limits
+    is_repeatable: bool
+    on_suspend: Callable[[], None]
+    on_task: Callable[[str, "ToolCall"], None]
+    notice: Callable[[], str | None]  # anything else that the model must be told with the result
+
+    def replied(self, exchange: Exchange, reply: Message) -> None:
+        result, error = reply.result or {}, reply.body.get("error")
+        error = error if isinstance(error, dict) and "result" not in reply.body else {}
+        if result.get("resultType") == "input_required" or error.get("code") == _URL_MUST_BE_VISITED:
+            with self.attempt:
+                self.attempt.suspend()
+            self.on_suspend()
+            exchange.answer(reply.strict_data())
+        elif (task_id := _task_id(result)) and not exchange.cancelled:
+            self.on_task(task_id, self)
+            exchange.answer(reply.strict_data())
+        elif exchange.cancelled and (task_id or _has_failed(reply.body)):
+            # The failure may be no more than the cancellation itself, after the effect.
+            self.abandon("the client cancelled it")
+            exchange.answer(reply.strict_data())
+        elif error.get("code") not in _NOT_UNDERSTOOD and _IN_DOUBT.search(str(error.get("message"))):
+            self._cut_off(exchange, f"the server reported: {error['message']}")
+        else:
+            shown = self.record(reply.body)
+            data = (
+                reply.strict_data()
+                if shown is reply.body
+                else jsonrpc.encode(shown if reply.is_strict else strict(shown))
+            )
+            exchange.answer(data, receipt_for(self.attempt))
+
+    def record(self, reply: Json) -> Json:
+        """Record the server's reply, and return it as the client is to see it."""
+        end = self.attempt.fail if _has_failed(reply) else self.attempt.complete
+        result = reply.get("result")
+        if not isinstance(result, dict):
+            kept = {name: reply[name] for name in ("result", "error") if name in reply}
+            end({"jsonrpc": "2.0", **kept}, content=strict_json(kept))
+            return reply
+        try:
+            shown, problem = self._shortened(result), None
+        except CounterfoilError as error:
+            shown, problem = result, error
+        ended = end(replies.carrying(shown), content=visible_text(shown))
+        if ended.code == "not_stored" or problem:
+            shown = self._unstored(result)
+        if notice := self.notice():
+            shown = replies.with_warning(shown, notice, call=self.attempt.key)
+        return reply if shown is result else {**reply, "result": shown}
+
+    def _shortened(self, result: Json) -> Json:
+        short = Shortening(result, self.attempt.is_large, self._keep)
+        if short.handle is None:
+            return result
+        return replies.marked(
+            short.result, self._read_on(short.handle), call=self.attempt.key, handle=short.handle
+        )
+
+    def _keep(self, data: str | bytes | IO[bytes]) -> tuple[str, str]:
+        handle, stub = self.attempt.attach(data)
+        while len(jsonrpc.encode(stub).decode()) > _MOST_ESCAPED_STUB_RATIO * self.limits.stub_chars:
+            stub = stub[: len(stub) * 9 // 10] + "…"
+        return handle, stub.replace(f" {RECALL}", f" {self.tools.name_of(RECALL)}", 1)
+
+    def _read_on(self, handle: str) -> Json:
+        return action(self.tools.name_of(RECALL), handle=handle)
+
+    def _unstored(self, result: Json) -> Json:
+        """The client gets the only copy, however large."""
+        notice = "[Counterfoil could not store this result, so it cannot be recalled. Here is all of it.]"
+        status: Any = "failed" if result.get("isError") is True else "completed_with_issues"
+        outcome = envelope(status, code="not_stored", call=self.attempt.key)
+        return with_outcome(replies.with_notice(result, notice), outcome)
+
+    def garbled(self, exchange: Exchange, reply: Unreadable) -> None:
+        if reply.answers != "result" or reply.error.code not in ("too_large", "too_deep"):
+            self._cut_off(exchange, f"the server's reply was unusable ({reply.error.code})")
+            return
+        text = f"The call ended, but its reply could not be passed on. {reply.error}"
+        try:
+            handle, stub = self._keep(reply.data)
+        except CounterfoilError as error:
+            handle, stub = None, f"Nor could it be stored. {error}"
+        outcome = envelope("completed_with_issues", code=reply.error.code, call=self.attempt.key)
+        shown = tool_result(f"{text}\n{stub}", outcome)
+        if handle:
+            shown = replies.marked(shown, self._read_on(handle), handle=handle)
+        if self.attempt.complete(replies.carrying(shown), content=visible_text(shown)).code == "not_stored":
+            shown = tool_result(f"{text} Nor could it be stored.", outcome)
+        answer(exchange, replies.carrying(shown), self.tools, receipt_for(self.attempt))
+
+    def cancelled(self, exchange: Exchange) -> bool:
+        self.attempt.interrupt("the client cancelled it")
+        if self.is_repeatable:
+            self.attempt.release()
+            return True
+
+        def let_go() -> None:
+            with exchange.lock:
+                self.attempt.release()
+
+        # A server need not answer a cancelled request, so a retry can wait for its reply only so long.
+        timer = threading.Timer(self.limits.late_reply_seconds, let_go)
+        timer.daemon = True
+        timer.start()
+        return True
+
+    def lost(self, exchange: Exchange, error: CounterfoilError) -> None:
+        self._cut_off(exchange, error.message[:1].lower() + error.message[1:])
+
+    def unsent(self, exchange: Exchange, error: CounterfoilError) -> None:
+        with self.attempt:
+            self.attempt.withdraw()
+        super().unsent(exchange, error)
+
+    def abandon(self, cause: str) -> Json:
+        """Record that the outcome is unknown, and return the reply that says so."""
+        with self.attempt:
+            result = self.attempt.interrupt(cause)
+        return replies.unknown(result, self.tools.name_of(RESOLVE_CALL), is_repeatable=self.is_repeatable)
+
+    def _cut_off(self, exchange: Exchange, cause: str) -> None:
+        reply = self.abandon(cause)
+        if exchange.cancelled:
+            exchange.drop()
+        else:
+            answer(exchange, reply, self.tools)
+
+
+def _has_failed(reply: Json) -> bool:
+    result = reply.get("result")
+    return "result" not in reply or (isinstance(result, dict) and result.get("isError") is True)
+
+
+def _task_id(result: Json) -> str | None:
+    """For a result that only says where the real one will be, in the form of either revision."""
+    task = (
+        result
+        if result.get("resultType") == "task"
+        else None
+        if result.get("content")
+        else result.get("task")
+    )
+    task_id = task.get("taskId") if isinstance(task, dict) else None
+    return task_id if isinstance(task_id, str) else None

@@ -1,0 +1,123 @@
+"""What the server says of its tools, and the list that the client is shown."""
+
+import queue
+from collections.abc import Callable
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.mcp import jsonrpc
+from counterfoil.mcp.builtin_tools import NAMES
+from counterfoil.mcp.exchange import Exchange, Handler, warn
+from counterfoil.mcp.jsonrpc import Message, Unreadable
+from counterfoil.mcp.outcome import Json
+from counterfoil.mcp.relay import Relay
+from counterfoil.mcp.revisions import server_stamp
+from counterfoil.mcp.settings import Effect
+from counterfoil.values import strict
+
+_PAGE_SECONDS = 20
+_MOST_PAGES = 1_000
+
+
+class ToolList(Handler):
+    def __init__(self, relay: Relay, builtins: list[Json]) -> None:
+        self._relay, self._builtins = relay, builtins
+        self._effects: dict[str, Effect] = {}
+        self._sought: set[str] = set()  # names for which the server's whole list has been read
+        # Never emptied, so that a built-in tool does not change its name back and forth.
+        self._server_names: set[str] = set()
+        self.stamp: Json = {}  # how the server signs its results
+
+    def changed(self, _: Message) -> None:
+        self._effects, self._sought = {}, set()
+
+    def knows(self, tool: str) -> bool:
+        return tool in self._effects or tool in self._sought
+
+    def builtin_listed_as(self, name: str) -> str | None:
+        return next((builtin for builtin in NAMES if self.name_of(builtin) == name), None)
+
+    def effect(self, tool: str) -> Effect:
+        return self._effects.get(tool, "write")
+
+    def name_of(self, builtin: str) -> str:
+        """The server's tools keep their names, and ours give way."""
+        while builtin in self._server_names:
+            builtin = f"counterfoil_{builtin}"
+        return builtin
+
+    def fetch(self, tool: str, meta: Json) -> None:
+        """Read the server's list, to learn of a tool that the client calls without having listed it."""
+        sought = self._sought
+        cursors: list[object] = []
+        while len(cursors) < _MOST_PAGES:
+            page = _OwnPage(self._learn)
+            params = ({"_meta": meta} if meta else {}) | ({"cursor": cursors[-1]} if cursors else {})
+            self._relay.ask("tools/list", params, page)
+            cursor = page.next_cursor()
+            if not cursor or cursor in cursors:
+                break
+            cursors.append(cursor)
+        sought.update([tool, *map(self.name_of, NAMES)])
+
+    def replied(self, exchange: Exchange, reply: Message) -> None:
+        result = reply.result
+        if result is None or not isinstance(result.get("tools"), list):
+            exchange.answer(reply.strict_data())
+            return
+        self._learn(result)
+        for tool in result["tools"]:
+            if isinstance(tool, dict):
+                # A stub would not fit the schema, and a client rejects what does not.
+                tool.pop("outputSchema", None)
+        if not result.get("nextCursor"):
+            ours = [tool | {"name": self.name_of(tool["name"])} for tool in self._builtins]
+            self._sought.update(tool["name"] for tool in ours)
+            result["tools"] += ours
+        exchange.answer(jsonrpc.encode(reply.body if reply.is_strict else strict(reply.body)))
+
+    def _learn(self, page: Json) -> None:
+        self.stamp = server_stamp(page) or self.stamp
+        tools = page.get("tools")
+        for tool in tools if isinstance(tools, list) else []:
+            if isinstance(tool, dict) and isinstance(name := tool.get("name"), str):
+                self._effects[name] = _effect(tool.get("annotations"))
+                self._server_names.add(name)
+
+
+def _effect(annotations: object) -> Effect:
+    hints = annotations if isinstance(annotations, dict) else {}
+    if hints.get("readOnlyHint") is True:
+        return "read"
+    return "idempotent" if hints.get("idempotentHint") is True else "write"
+
+
+class _OwnPage(Handler):
+    """It is read as it arrives, so that it is in order with any notice that the list has changed."""
+
+    def __init__(self, learn: Callable[[Json], None]) -> None:
+        self._learn = learn
+        self._cursor: queue.SimpleQueue[object] = queue.SimpleQueue()
+
+    def next_cursor(self) -> object:
+        try:
+            return self._cursor.get(timeout=_PAGE_SECONDS)
+        except queue.Empty:
+            warn(f"The server did not list its tools in {_PAGE_SECONDS} s. So far they count as writes.")
+            return None
+
+    def replied(self, exchange: Exchange, reply: Message) -> None:
+        page = reply.result or {}
+        self._learn(page)
+        self._finish(exchange, page.get("nextCursor"))
+
+    def garbled(self, exchange: Exchange, reply: Unreadable) -> None:
+        self._finish(exchange, None)
+
+    def lost(self, exchange: Exchange, error: CounterfoilError) -> None:
+        self._finish(exchange, None)
+
+    unsent = lost
+
+    def _finish(self, exchange: Exchange, cursor: object) -> None:
+        exchange.drop()
+        self._cursor.put(cursor)
