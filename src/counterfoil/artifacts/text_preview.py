@@ -1,4 +1,4 @@
-"""A preview of text: its first lines, the lines that look like errors, and its last lines."""
+"""A preview of text: its first lines, an outline, the lines that look like errors, and its last lines."""
 
 import re
 from collections.abc import Iterator
@@ -6,12 +6,14 @@ from functools import cache
 
 from counterfoil.artifacts.bodies import Body
 from counterfoil.artifacts.chunks import CHUNK_BYTES
+from counterfoil.artifacts.outline import outline
 from counterfoil.artifacts.search import Match, Pattern, find
 from counterfoil.artifacts.text import clip, read_text
 from counterfoil.limits import MIB
 
 _LINE_CHARS = 240
 _TITLE_CHARS = 50
+_OUTLINED_CHARS = 128 * 1024  # a longer text has too many parts for a few rows to help
 _SCANNED_CHARS = 32 * MIB  # of a longer text, half of this at each end is scanned for errors
 
 _COLOUR = r"(\x1b\[[0-9;]*m)"
@@ -24,7 +26,7 @@ _ERROR_SIGNS = (
     r"\b[1-9][0-9]* (failed|failing|failures?|errors?)\b|(?i:exit(ed with)? (code|status):? [1-9])",
     r"(?i:segmentation fault|out of memory|command not found|permission denied|connection refused)",
     r"No such file or directory|undefined reference to|ERR!|^npm error|^E: |^E   +\S|^not ok |^make.*\*\*\* ",
-    r"[✗✘✖❌]|^[ \t]*× ",
+    r"[✗✘✖❌]|^[ \t]*× |\b(Job|Build|Step|Tests?|Compilation) failed\b",
 )
 _GRAVE = re.compile("|".join(_GRAVE_SIGNS))
 _SOURCE_CODE = re.compile(r"[;{(,]\s*$|^\W*(raise|throw|except|class|import|from) ")
@@ -40,14 +42,21 @@ def text_preview(body: Body, max_chars: int) -> str:
     if room < _TITLE_CHARS:
         return clip(_readable(read_text(body, 0, max_chars + 1)[0]), max_chars)
     # A quarter at each end is always shown, so errors there need no second place.
-    errors = _error_lines(
+    rows = _error_lines(
         body, room // 2, len(_head(body, room // 4)), body.chars - len(_tail(body, room // 4))
     )
-    room -= len(errors)
+    middle = sum(len(row) + 1 for row in rows.values())
+    landmarks = ""
+    if body.chars <= _OUTLINED_CHARS and middle < room // 4:
+        whole = read_text(body, 0, body.chars)[0]
+        landmarks = _readable(outline(whole, room // 2 - middle - _TITLE_CHARS))
+    room -= middle + (len(landmarks) + _TITLE_CHARS if landmarks else 0)
     head, tail = _head(body, room // 2), _tail(body, room // 2)
+    errors = "\n".join(row for at, row in sorted(rows.items()) if len(head) <= at < body.chars - len(tail))
     first_of_tail = body.lines - tail.count("\n", 0, -1)
     sections = (
         (_title(1, head.count("\n"), head.endswith("\n"), 0, len(head)), _readable(head)),
+        ("part of an outline, by line", landmarks),
         ("lines that look like errors", errors),
         (
             _title(first_of_tail, body.lines, "\n" in tail[:-1], body.chars - len(tail), body.chars),
@@ -80,8 +89,8 @@ def _readable(text: str) -> str:
     return _CONTROLS.sub(lambda found: chr(0x2400 + ord(found[0])) if found[0] < " " else "\ufffd", text)
 
 
-def _error_lines(body: Body, max_chars: int, start: int, stop: int) -> str:
-    """One line of each kind: the gravest first, then from both ends, where causes and verdicts lie."""
+def _error_lines(body: Body, max_chars: int, start: int, stop: int) -> dict[int, str]:
+    """One line of each kind, by offset: the gravest, then from both ends, where causes and verdicts lie."""
     kinds: dict[str, Match] = {}
     repeated: set[int] = set()
     for match in _error_matches(body, start, stop):
@@ -101,7 +110,7 @@ def _error_lines(body: Body, max_chars: int, start: int, stop: int) -> str:
         if (max_chars := max_chars - len(row) - 1) < 0:
             break
         rows[match.offset] = row
-    return "\n".join(row for _, row in sorted(rows.items()))
+    return rows
 
 
 def _error_matches(body: Body, start: int, stop: int) -> Iterator[Match]:
