@@ -1,6 +1,6 @@
 """Verify every checksum and reference in the store, and name what is damaged.
 
-It changes nothing, and is safe beside running agents. The status is 1 if anything is damaged.
+It is safe beside running agents, and changes nothing unless told to. The status is 1 if anything is damaged.
 
 Examples:
   counterfoil check
@@ -15,13 +15,14 @@ from counterfoil.cli._stores import open_existing
 
 
 def configure(parser: Parser) -> None:
+    parser.add_argument("--reindex", action="store_true", help="first rebuild the indexes from the events")
     parser.takes_tenant()
     parser.runs(check)
 
 
-def check(tenant: str, location: str | None, as_json: bool) -> int:
+def check(reindex: bool, tenant: str, location: str | None, as_json: bool) -> int:
     with open_existing(location, tenant) as store, progress("Checking"):
-        report = store.check()
+        report = store.check(reindex=reindex)
     if as_json:
         print_json({"ok": not report.problems, **asdict(report)})
     else:
