@@ -1,0 +1,74 @@
+"""Delete sessions by name or age, and artifacts outside any session by age.
+
+A session goes with the artifacts that it alone names, and leaves none of its content in the store's files.
+Its keys stay spent: a call made again under one of them does not run again.
+
+Examples:
+  counterfoil delete fix-login
+  counterfoil delete --older-than 90d --dry-run
+  counterfoil delete --artifacts-older-than 30d
+"""
+
+from argparse import ArgumentTypeError
+from dataclasses import asdict
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from counterfoil.cli._output import counted, note, one_line, print_json, progress, say
+from counterfoil.cli._parser import Parser
+from counterfoil.cli._spans import span
+from counterfoil.cli._stores import open_existing
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("names", nargs="*", metavar="SESSION", help="a session's name")
+    by_age = partial(parser.add_argument, type=_age, metavar="AGE")
+    by_age("--older-than", help="sessions that have not changed for this long, such as 12h or 90d")
+    by_age("--artifacts-older-than", help="artifacts that no session names, stored this long ago")
+    parser.add_argument("--dry-run", action="store_true", help="show what would go, and change nothing")
+    parser.add_argument("--force", action="store_true", help="even with a call or an edit under way")
+    parser.add_argument(
+        "--no-wipe",
+        dest="wipe",
+        action="store_false",
+        help="do not rewrite the database, which holds up writers",
+    )
+    parser.takes_tenant()
+    parser.runs(partial(delete, parser))
+
+
+def delete(
+    parser: Parser, names: list[str], tenant: str, location: str | None, as_json: bool, **how: Any
+) -> int:
+    ages = (how["older_than"], how["artifacts_older_than"])
+    if not names and ages == (None, None):
+        parser.error("name a session, or give --older-than or --artifacts-older-than")
+    if names and ages[0] is not None:
+        parser.error("choose sessions by name or with --older-than, not both")
+    with open_existing(location, tenant) as store, progress("Deleting"):
+        report = store.delete(*names, **how)
+    is_unwiped = (
+        bool(report.sessions or report.artifacts) and how["wipe"] and not (report.wiped or how["dry_run"])
+    )
+    if as_json:
+        print_json({"dry_run": how["dry_run"], **asdict(report)})
+        return int(is_unwiped)
+    for name in report.sessions if how["dry_run"] else ():
+        say(one_line(name))
+    amount = f"{counted(len(report.sessions), 'session')} and {counted(report.artifacts, 'artifact')}"
+    say(f"{'Would delete' if how['dry_run'] else 'Deleted'} {amount}.")
+    if report.remembered:
+        note(f"Kept the state of {counted(report.remembered, 'call')}, with no content, to prevent repeats.")
+    for name in report.busy:
+        note(f"Left {one_line(name)}, which has a call or an edit under way. --force deletes it.")
+    if is_unwiped:
+        note("The database's files still hold deleted bytes: it is busy, or its disk is full. Run gc later.")
+    return int(is_unwiped)
+
+
+def _age(text: str) -> timedelta:
+    age = span(text)
+    if age and text.strip()[-1].isdigit():  # 30 meant as days would delete nearly everything
+        raise ArgumentTypeError(f"{text!r} needs a unit, such as {text.strip()}d for days")
+    return age

@@ -1,0 +1,29 @@
+"""The events that upkeep writes. Their kinds and fields are the stored format: add, never change."""
+
+from collections.abc import Iterable
+
+from counterfoil.ledger.events import Event, Requested
+
+
+class KeyKept(Requested, frozen=True, kw_only=True):
+    """A key that was used in a deleted session still names its call."""
+
+    kind = "key_kept"
+
+
+class Forked(Event, frozen=True, kw_only=True):
+    """The events before this one are a copy of the first `at` events of `parent`."""
+
+    kind = "forked"
+    parent: str
+    at: int
+
+
+class Carried(Event, frozen=True, kw_only=True):
+    """Artifacts that came in a snapshot because the session's text quotes their handles."""
+
+    kind = "carried"
+    artifacts: list[str]
+
+    def handles(self) -> Iterable[str]:
+        return self.artifacts
