@@ -290,6 +290,8 @@ class Store:
     calls = _twin(SyncStore.calls)
     resolve = _twin(SyncStore.resolve)
     check = _twin(SyncStore.check)
+    gc = _twin(SyncStore.gc)
+    delete = _twin(SyncStore.delete)
     require = _twin(SyncStore.require)
 
     async def authenticate(self, token: str | None) -> "Store":

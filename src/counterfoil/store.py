@@ -21,6 +21,8 @@ from counterfoil.ledger.standing import Call, list_calls
 from counterfoil.limits import Limits
 from counterfoil.session import Session
 from counterfoil.upkeep.check import CheckReport, check, rebuild_indexes
+from counterfoil.upkeep.collecting import GcReport, collect
+from counterfoil.upkeep.deleting import Age, DeleteReport, delete
 
 
 class Store:
@@ -116,6 +118,31 @@ class Store:
         if reindex:
             rebuild_indexes(self._ledger)
         return check(self._ledger)
+
+    def gc(self, *, dry_run: bool = False) -> GcReport:
+        """Remove what nothing can reach and artifacts whose lifetime has ended, and give the space back."""
+        with (self._gate.guarded if dry_run else self._gate.operation)("gc"):
+            return collect(self._ledger, dry_run=dry_run)
+
+    def delete(
+        self,
+        *sessions: str,
+        older_than: Age = None,
+        artifacts_older_than: Age = None,
+        dry_run: bool = False,
+        force: bool = False,
+        wipe: bool = True,
+    ) -> DeleteReport:
+        """Delete sessions by name or by age in seconds, and artifacts outside any session by age.
+
+        Keys stay spent. `force` deletes a session that has work under way. `wipe` rewrites the database, so
+        that its files keep no deleted bytes.
+        """
+        with (self._gate.guarded if dry_run else self._gate.operation)(
+            "delete", ", ".join(map(str, sessions))
+        ):
+            ages = (older_than, artifacts_older_than)
+            return delete(self._ledger, sessions, *ages, dry_run=dry_run, force=force, wipe=wipe)
 
 
 def open(
