@@ -1,15 +1,16 @@
 """Adding messages: bodies first, then all their events in one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from counterfoil.context.events import Keyed, Said
-from counterfoil.context.formats import Format, Given, Spoken
+from counterfoil.context.events import Keyed, Note, Said
+from counterfoil.context.formats.base import Format, Given, Spoken
+from counterfoil.context.pieces import Ask
 from counterfoil.context.rounds import MakeRequest, Rounds
-from counterfoil.context.timeline import Ask, Timeline
+from counterfoil.context.timeline import Timeline
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import wording
 from counterfoil.ledger.events import Output, Status
@@ -18,7 +19,10 @@ from counterfoil.ledger.outputs import Outputs
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.settling import record_outcome
 from counterfoil.ledger.standing import rows
-from counterfoil.values import digest, strict
+from counterfoil.values import digest, plain, strict
+
+# These are raised before anything of the message is written.
+_UNSOUND = ("bad_message", "too_deep", "too_large", "orphan_result", "already_answered")
 
 
 class _Stored(NamedTuple):
@@ -34,12 +38,22 @@ class Adder:
         self._ledger, self._journal, self._format = ledger, journal, format
         self._rounds, self._make_request = rounds, make
 
-    def add(self, messages: Sequence[Any], key: str | None, after: int | None, saw: int) -> bool:
-        depth = self._ledger.limits.json_depth
-        parts = [part for message in messages for part in self._format.parts(message, depth)]
+    def add(
+        self,
+        messages: Sequence[Any],
+        key: str | None,
+        after: int | None,
+        note: Mapping[str, Any] | None,
+        saw: int,
+    ) -> bool:
+        if not isinstance(note, Mapping | None):
+            raise CounterfoilError("invalid_input", f"A note is a dict, not a {type(note).__name__}.")
+        noted = plain(note, self._ledger.limits.json_depth, "the note")
+        listed = [each for given in messages for each in (given if isinstance(given, list) else [given])]
+        parts = [part for message in listed for part in self._parts(message)]
         key_digest = None if key is None else digest(key)
         with ExitStack() as drafts:
-            ready = self._with_bodies(parts, drafts)
+            ready = self._with_bodies(parts, {}, drafts)
             with self._journal.write() as writer:
                 if key_digest in writer.folded(Timeline).keys:
                     return False
@@ -50,17 +64,43 @@ class Adder:
                         "first. Nothing was added. Take a new view and go on from there.",
                     )
                 for part in ready:
-                    if isinstance(part, Spoken):
-                        self._say(writer, part, saw)
-                    else:
-                        self._give(writer, part)
+                    self._append(writer, part, saw)
+                if noted is not None:
+                    writer.append(Note(data=noted))
                 if key_digest:
                     writer.append(Keyed(digest=key_digest))
         return True
 
-    def _with_bodies(self, parts: list[Spoken | Given], drafts: ExitStack) -> list[Spoken | _Stored]:
+    def add_what_is_sound(
+        self, dated: Iterable[tuple[Any, int | None]]
+    ) -> list[tuple[int, CounterfoilError]]:
+        """Add messages, each at its time in ms, in one transaction. Return what was refused, by index."""
+        refused, tools = [], dict[str, str]()
+        with ExitStack() as drafts:
+            ready = []
+            for index, (message, at_ms) in enumerate(dated):
+                try:
+                    parts = self._with_bodies(self._parts(message), tools, drafts)
+                    ready += [(index, at_ms, part) for part in parts]
+                except CounterfoilError as error:
+                    refused.append(_unsound(index, error))
+            with self._journal.write() as writer:
+                for index, at_ms, part in ready:
+                    writer.now_ms = writer.now_ms if at_ms is None else at_ms
+                    try:
+                        self._append(writer, part, saw=0)
+                    except CounterfoilError as error:
+                        refused.append(_unsound(index, error))
+        return sorted(refused, key=lambda refusal: refusal[0])
+
+    def _parts(self, message: Any) -> list[Spoken | Given]:
+        return self._format.parts(message, self._ledger.limits.json_depth)
+
+    def _with_bodies(
+        self, parts: list[Spoken | Given], tools: dict[str, str], drafts: ExitStack
+    ) -> list[Spoken | _Stored]:
+        """`tools` gathers, by id, the tools of the calls that are being added."""
         ready: list[Spoken | _Stored] = []
-        tools: dict[str, str] = {}
         for part in parts:
             if isinstance(part, Spoken):
                 tools |= {wish.id: wish.tool for wish in self._format.wishes(part.message)}
@@ -78,17 +118,28 @@ class Adder:
         with self._journal.folded(Timeline) as timeline:
             return next((ask.wish.tool for ask in timeline.latest.get(id, ())), "")
 
+    def _append(self, writer: Writer, part: Spoken | _Stored, saw: int) -> None:
+        if isinstance(part, Spoken):
+            self._say(writer, part, saw)
+        else:
+            self._give(writer, part)
+
     def _say(self, writer: Writer, part: Spoken, saw: int) -> None:
-        if part.by_model:
+        timeline = writer.folded(Timeline)
+        continues = timeline.open.may_continue(saw) if part.continues is None else part.continues
+        replies = part.by_model and not continues
+        if replies:
             self._rounds.close(writer, saw)
-        has_notices = any(aside.is_notice for aside in writer.folded(Timeline).asides)
+        has_notices = any(aside.is_notice for aside in timeline.asides)
         writer.append(
             Said(
                 message=part.message,
                 by_model=part.by_model,
                 shown=None if part.shown == part.message else part.shown,
                 usage=part.usage,
-                saw=saw if part.by_model and has_notices else 0,
+                saw=saw if replies and has_notices else 0,
+                continues=continues,
+                joined=part.joined,
             )
         )
 
@@ -137,3 +188,9 @@ class Adder:
             "already_answered",
             f"The call {ask.wish.id} already has another answer, which stands. Nothing was added.",
         )
+
+
+def _unsound(index: int, error: CounterfoilError) -> tuple[int, CounterfoilError]:
+    if error.code not in _UNSOUND:
+        raise error
+    return index, error

@@ -1,13 +1,17 @@
 """What leaves the context, and how each tool is treated."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.events import Effect
 from counterfoil.ledger.standing import Call
+
+Thinking = Literal["keep", "drop", "drop_block"]
+Summarize = Callable[[list[dict[str, Any]]], str | Awaitable[str]]
 
 
 def _bad(problem: str) -> CounterfoilError:
@@ -19,12 +23,18 @@ def _check_count(name: str, value: object) -> None:
         raise _bad(f"{name} must be a whole number of at least 0, not {value!r}")
 
 
+def _check_price(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise _bad(f"{name} must be a number of at least 0, not {value!r}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class ToolPolicy:
     """How one tool is treated. What is None is left to a wider pattern, and then to the default.
 
     `identity` names the arguments that make two calls identical. `reconcile` is given an unknown call, and
     returns False if it did not happen, True or its result if it did, and None if it cannot tell.
+    `reads` and `writes` name the arguments that hold the paths of files which the tool reads or changes.
     """
 
     effect: Effect | None = None
@@ -32,15 +42,18 @@ class ToolPolicy:
     reconcile: Callable[[Call], Any] | None = None
     inline_chars: int | None = None
     once: bool | None = None
+    reads: Sequence[str] | None = None
+    writes: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if self.effect not in (None, *get_args(Effect)):
             raise _bad(f"an effect is read, idempotent or write, not {self.effect!r}")
-        if self.identity is not None:
-            names = (self.identity,) if isinstance(self.identity, str) else self.identity
-            if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-                raise _bad(f"identity must be a list of argument names, not {self.identity!r}")
-            object.__setattr__(self, "identity", tuple(names))
+        for setting in ("identity", "reads", "writes"):
+            if (given := getattr(self, setting)) is not None:
+                names = (given,) if isinstance(given, str) else given
+                if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+                    raise _bad(f"{setting} must be a list of argument names, not {given!r}")
+                object.__setattr__(self, setting, tuple(names))
         if self.reconcile is not None and not callable(self.reconcile):
             raise _bad("reconcile must be a function")
         if self.inline_chars is not None:
@@ -62,15 +75,42 @@ def tool_policy(given: ToolPolicy | Mapping[str, Any]) -> ToolPolicy:
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """`tools` maps a name or a glob to a `ToolPolicy`, or to a dict of its arguments."""
+    """What leaves the context, and when.
+
+    `cache_read` and `cache_write` are prices, with plain input as 1. `tools` maps a name or a glob to a
+    `ToolPolicy`, or to a dict of its arguments. A session remembers all of this but the functions.
+    """
 
     inline_chars: int = 24_000
+    prune: bool = True
+    archive_arguments: bool = False
+    cache_read: float = 0.1
+    cache_write: float = 1.25
+    max_tokens: int | None = None
+    thinking: Thinking = "keep"
+    keep_turns: int = 3  # how many of the model's last replies keep their results, if the budget allows
+    prune_over_tokens: int | None = None  # the plain rule: prune what is larger, whatever that costs
+    summarize: Summarize | None = None  # compacts the history when pruning cannot meet `max_tokens`
+    cache_breakpoints: bool = False  # whether an Anthropic view is marked with cache_control
     tools: Mapping[str, ToolPolicy | Mapping[str, Any]] = field(default_factory=dict)
     resolve_call: bool = False  # whether the model may settle unknown calls
     own_handles_only: bool = False  # whether recall is limited to what this session was given
 
     def __post_init__(self) -> None:
-        _check_count("inline_chars", self.inline_chars)
+        for name in ("inline_chars", "keep_turns"):
+            _check_count(name, getattr(self, name))
+        for name in ("max_tokens", "prune_over_tokens"):
+            if getattr(self, name) is not None:
+                _check_count(name, getattr(self, name))
+        for name in ("cache_read", "cache_write"):
+            _check_price(name, getattr(self, name))
+        for name in ("prune", "archive_arguments", "cache_breakpoints", "resolve_call", "own_handles_only"):
+            if not isinstance(getattr(self, name), bool):
+                raise _bad(f"{name} must be True or False, not {getattr(self, name)!r}")
+        if self.thinking not in get_args(Thinking):
+            raise _bad(f"thinking is one of {', '.join(get_args(Thinking))}, not {self.thinking!r}")
+        if self.summarize is not None and not callable(self.summarize):
+            raise _bad("summarize must be a function")
         if not isinstance(self.tools, Mapping):
             raise _bad("tools must map names to settings")
         object.__setattr__(self, "tools", {name: tool_policy(given) for name, given in self.tools.items()})
@@ -94,4 +134,4 @@ def remembered(policy: Policy) -> dict[str, Any]:
         }
         for name, given in policy.tools.items()
     }
-    return {**vars(policy), "tools": tools}
+    return {name: value for name, value in vars(policy).items() if name != "summarize"} | {"tools": tools}

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from counterfoil.context.timeline import Ask, Timeline
+from counterfoil.context.pieces import Ask
+from counterfoil.context.timeline import Timeline
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import calls, wording

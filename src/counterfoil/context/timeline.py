@@ -1,117 +1,125 @@
-"""The fold that makes the view. It reads events alone: no clock, tokenizer or setting.
+"""The fold that makes the view. It reads events alone: no clock, tokenizer or setting."""
 
-A round runs from one message of the model's to the next. Only the open round can still change.
-"""
+from bisect import bisect_right
+from itertools import chain, takewhile
+from operator import attrgetter
+from typing import Any
 
-from dataclasses import dataclass
-
-from counterfoil.context.events import Keyed, Said
-from counterfoil.context.formats import FORMATS, Answer, Format, Message, Wish
-from counterfoil.ledger.events import (
-    Answered,
-    AskRef,
-    Intent,
-    Notice,
-    Opened,
-    Outcome,
-    Output,
-    Referred,
-    Settled,
-)
+from counterfoil.context.events import Keyed, Said, Transition
+from counterfoil.context.formats import FORMATS
+from counterfoil.context.formats.base import Format, Message, Path
+from counterfoil.context.meter import Meter
+from counterfoil.context.pieces import Ask, Change, Line, Round
+from counterfoil.ledger.events import Answered, Intent, Notice, Opened, Outcome, Output, Referred, Settled
 from counterfoil.ledger.journal import Fold
 from counterfoil.ledger.records import Record
-from counterfoil.values import valid_unicode
 
+__all__ = ["Ask", "Timeline"]
 
-@dataclass(slots=True)
-class Ask:
-    """A call that a message asked for."""
-
-    at: AskRef
-    wish: Wish
-    ref: str | None = None  # the call that was started for it, or whose outcome it was given
-    request: bytes | None = None
-    held_for: str | None = None
-    status: str | None = None
-    output: Output | None = None  # None until it is answered
-    is_final: bool = False  # answered as unknown or not run, so any later outcome comes as a notice
-    needs_delivery: bool = False
-
-
-@dataclass(slots=True)
-class Aside:
-    """A message or notice that follows the open round's results."""
-
-    position: int
-    message: Message
-    is_notice: bool = False
-    delivers: str | None = None
+_FOLDED = (Opened, Said, Keyed, Transition, Intent, Referred, Outcome, Settled, Answered, Notice)
 
 
 class Timeline(Fold):
-    kinds = frozenset(
-        event.kind for event in (Opened, Said, Keyed, Intent, Referred, Outcome, Settled, Answered, Notice)
-    )
+    """Only the last round is open to results and messages. The others change by transitions alone."""
+
+    kinds = frozenset(event.kind for event in _FOLDED)
 
     def __init__(self) -> None:
         self.format: Format
         self.keys: set[bytes] = set()
-        self.round: list[Ask] = []
-        self.asides: list[Aside] = []
-        self.latest: dict[str, list[Ask]] = {}  # by id: the asks of the latest message that used it
-        self._closed: list[Message] = []
-        self._model_has_spoken = False
+        self.open = Round(0, 0)
+        self.rounds = [self.open]
+        self.first = 0  # the view starts with `head`, and goes on with this round
+        self.head: list[Message] = []
+        self.summaries: list[Change] = []
+        self.latest: dict[str, list[Ask]] = {}  # by id: the asks of the latest reply that used it
+        self.counts: list[int] = []  # how many messages each closed round was given
+        self.meter = Meter()
+        self.last_ms = 0
+        self.done = False
+        self._rendered: list[list[Message]] = []  # each closed round, as it is shown now
+        self._closed: list[Message] | None = []  # the view up to the open round, until a transition
 
     @property
-    def done(self) -> bool:
-        return self._model_has_spoken and not self.round and not self.asides
+    def round(self) -> list[Ask]:
+        return self.open.asks
+
+    @property
+    def asides(self) -> list[Line]:
+        return self.open.asides
 
     def messages(self) -> list[Message]:
-        """The view, sharing its dicts with the fold. It leaves out the answers that are still to come."""
-        return [*self._closed, *self._answers(), *(aside.message for aside in self.asides)]
+        """The view, sharing its dicts with the fold."""
+        if self._closed is None:
+            self._closed = self.messages_before(self.open.number)
+        return self._closed + self.open.render(self.format)
 
-    def _answers(self) -> list[Message]:
-        answered = [
-            Answer(valid_unicode(ask.wish.id), ask.output, ask.status != "completed")
-            for ask in self.round
-            if ask.output
-        ]
-        return self.format.answers(answered) if answered else []
+    def messages_before(self, number: int) -> list[Message]:
+        return [*self.head, *chain.from_iterable(self._rendered[self.first : number])]
+
+    def round_at(self, position: int) -> Round:
+        return self.rounds[bisect_right(self.rounds, position, key=attrgetter("start")) - 1]
+
+    def instructions(self) -> list[Line]:
+        """The system messages that open the session, which no summary replaces."""
+        return list(takewhile(_is_instruction, self.rounds[0].asides))
 
     def apply(self, record: Record) -> None:
-        match event := record.event:
-            case Opened():
-                self.format = FORMATS[event.format]
-            case Keyed():
-                self.keys.add(event.digest)
-            case Said(by_model=True):
-                self._open_round(record.position, event)
+        position, self.last_ms, event = record
+        match event:
             case Said():
-                self.asides.append(Aside(record.position, event.shown or event.message))
-            case Notice():
-                self.asides.append(
-                    Aside(record.position, self.format.notice(event.text), True, event.delivers)
-                )
+                self._say(position, event)
             case Intent() | Referred() if event.ask:
                 self._bind(event)
             case Outcome(superseded=False) if event.status != "unknown":
-                self._end(event.ref, event.status, event.output)
+                self._end(position, event.ref, event.status, event.output)
             case Settled(happened=True):
-                self._end(event.ref, "completed", event.output)
+                self._end(position, event.ref, "completed", event.output)
             case Answered():
-                self._answer(event)
+                self._answer(position, event)
+            case Transition():
+                (self._summarize if event.part == "history" else self._replace)(position, event)
+            case Notice():
+                notice = self.format.notice(event.text)
+                self._put_aside(Line(position, notice, notice, is_notice=True, delivers=event.delivers))
+            case Keyed():
+                self.keys.add(event.digest)
+            case Opened():
+                self.format = FORMATS[event.format]
 
-    def _open_round(self, position: int, said: Said) -> None:
+    def _put_aside(self, line: Line) -> None:
+        self.open.asides.append(line)
+        self.done = False
+
+    def _say(self, position: int, said: Said) -> None:
+        line = Line(position, said.message, said.shown or said.message, joined=said.joined)
+        if not said.by_model:
+            self._put_aside(line)
+            return
+        if not said.continues:
+            self._open_round(position, said.saw)
+        if said.usage:
+            self.meter.report(said.usage)
+        self.open.said.append(line)
+        for index, wish in enumerate(self.format.wishes(said.message)):
+            self.round.append(Ask((position, index), wish))
+            self.latest[wish.id] = [twin for twin in self.round if twin.wish.id == wish.id]
+        self.done = said.message.get("role") == "assistant" and not self.round and not self.asides
+
+    def _open_round(self, position: int, saw: int) -> None:
         # A notice that came while the model was replying was not in its request, so it follows the reply.
-        unseen = [aside for aside in self.asides if aside.is_notice and 0 < said.saw < aside.position]
-        self._closed += self._answers()
-        self._closed += [aside.message for aside in self.asides if aside not in unseen]
-        self._closed.append(said.shown or said.message)
-        self.asides = unseen
-        self.round = [Ask((position, n), wish) for n, wish in enumerate(self.format.wishes(said.message))]
-        for ask in self.round:
-            self.latest[ask.wish.id] = [twin for twin in self.round if twin.wish.id == ask.wish.id]
-        self._model_has_spoken = True
+        unseen = [line for line in self.asides if line.is_notice and 0 < saw < line.position]
+        if unseen:
+            self.open.asides = [line for line in self.asides if line not in unseen]
+        rendered = self.open.render(self.format)
+        self._rendered.append(rendered)
+        whole = self.open.untouched().render(self.format) if self.open.is_touched else rendered
+        self.counts.append(len(whole) + len(self.open.said) - len(self.open.sendable(self.format)))
+        if self._closed is not None:
+            self._closed += rendered
+        self.meter.request(position, self.last_ms, rendered, whole, self.format)
+        self.open = Round(len(self.rounds), position, asides=unseen)
+        self.rounds.append(self.open)
 
     def _bind(self, event: Intent | Referred) -> None:
         for ask in self.latest.get(event.id or "", ()):
@@ -122,17 +130,58 @@ class Timeline(Fold):
                 ask.held_for = event.ref
                 continue
             ask.ref, ask.held_for = event.ref, None
-            ask.needs_delivery = not isinstance(event, Intent) or event.effect == "write"
-            if isinstance(event, Intent) and not ask.is_final and any(ask is open for open in self.round):
+            ask.writes = ask.needs_delivery = not isinstance(event, Intent) or event.effect == "write"
+            if isinstance(event, Intent) and not ask.is_final and ask in self.round:
                 ask.status = ask.output = None  # it is being run again
 
-    def _end(self, ref: str, status: str, output: Output) -> None:
+    def _end(self, position: int, ref: str, status: str, output: Output) -> None:
         for ask in self.round:
             if ask.ref == ref and not ask.is_final:
-                ask.status, ask.output = status, output
+                ask.status, ask.output, ask.position, ask.changes = status, output, position, ()
 
-    def _answer(self, event: Answered) -> None:
+    def _answer(self, position: int, event: Answered) -> None:
         for ask in self.round:
             if ask.at == event.ask:
-                ask.status, ask.output = event.status, event.output
+                ask.status, ask.output, ask.position, ask.changes = event.status, event.output, position, ()
                 ask.is_final = event.status == "unknown" or event.output.code == "not_run"
+
+    def _replace(self, position: int, event: Transition) -> None:
+        round = self.round_at(event.target)
+        for ask in round.asks:
+            if ask.position == event.target:
+                ask.changes += (Change(position, event, event.value),)
+        for line in round.said + round.asides:
+            if line.position == event.target:
+                line.changes += (Change(position, event, _patched(line.shown, event.path, event.value)),)
+        self._render_again(round)
+
+    def _summarize(self, position: int, event: Transition) -> None:
+        round, summary = self.round_at(event.target), self.format.notice(event.value)
+        self.summaries.append(Change(position, event, summary))
+        self.head = [*(line.shown for line in self.instructions()), summary]
+        round.kept_from, self.first = event.until, round.number
+        self._render_again(round)
+        self.meter.restart(self.head, self.first, self.format)
+
+    def _render_again(self, round: Round) -> None:
+        self._closed, round.is_touched = None, True
+        if round is not self.open:
+            self._rendered[round.number] = round.render(self.format)
+            self.meter.rewrite(round.number, self._rendered[round.number], self.format)
+
+
+def _is_instruction(line: Line) -> bool:
+    return line.message.get("role") in ("system", "developer")
+
+
+def _patched(whole: Any, path: Path, value: Any) -> Any:
+    """A copy that shares all that is off the path."""
+    step, *rest = path
+    if isinstance(whole, dict) and step not in whole:
+        return whole  # a scrub has renamed the field
+    copy = whole.copy()
+    if rest or value is not None:
+        copy[step] = _patched(whole[step], rest, value) if rest else value
+    else:
+        del copy[step]
+    return copy
