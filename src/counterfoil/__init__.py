@@ -15,6 +15,7 @@ _HOMES = {
     "Caller": "access.permissions",
     "Conversation": "access.conversations",
     "CounterfoilError": "errors",
+    "Entry": "context.history",
     "Event": "ledger.reading",
     "Limits": "limits",
     "OutcomeUnknown": "errors",
@@ -24,6 +25,7 @@ _HOMES = {
     "Result": "ledger.requests",
     "Session": "session",
     "SessionInfo": "ledger.sessions",
+    "Step": "context.steps",
     "Store": "store",
     "Suspend": "errors",
     "Token": "access.tokens",
@@ -40,8 +42,10 @@ if TYPE_CHECKING:
     from counterfoil.access.permissions import Caller as Caller
     from counterfoil.access.tokens import Token as Token
     from counterfoil.artifacts.catalog import Artifact as Artifact
+    from counterfoil.context.history import Entry as Entry
     from counterfoil.context.policy import Policy as Policy
     from counterfoil.context.policy import ToolPolicy as ToolPolicy
+    from counterfoil.context.steps import Step as Step
     from counterfoil.errors import CounterfoilError as CounterfoilError
     from counterfoil.errors import OutcomeUnknown as OutcomeUnknown
     from counterfoil.errors import Suspend as Suspend

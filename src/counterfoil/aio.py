@@ -151,6 +151,8 @@ class Session:
 
     add = _twin(SyncSession.add)
     view = _twin(SyncSession.view)
+    history = _twin(SyncSession.history)
+    steps = _twin(SyncSession.steps)
     pending = _twin(SyncSession.pending)
     deny = _twin(SyncSession.deny)
     resolve = _twin(SyncSession.resolve)

@@ -1,14 +1,16 @@
 """One agent run."""
 
 import copy
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from counterfoil.artifacts.recall import recall
 from counterfoil.context.builtins import RECALL, RESOLVE_CALL
 from counterfoil.context.formats import format_named
+from counterfoil.context.history import Entry
 from counterfoil.context.policy import Policy, ToolPolicy
 from counterfoil.context.runner import Arguments, Functions, Runner
+from counterfoil.context.steps import Step
 from counterfoil.context.transcript import Transcript
 from counterfoil.errors import CounterfoilError, Suspend
 from counterfoil.ledger.attempts import Attempt
@@ -61,16 +63,34 @@ class Session:
         """Whether the model has had the last word."""
         return self._transcript.done
 
-    def add(self, *messages: Any, key: str | None = None, after: int | None = None) -> bool:
+    def add(
+        self,
+        *messages: Any,
+        key: str | None = None,
+        after: int | None = None,
+        note: Mapping[str, Any] | None = None,
+    ) -> bool:
         """Append the provider's dicts or SDK objects, all or none. Return False if `key` was used before.
 
-        With `after`, refuse unless the session is still at that `position`.
+        With `after`, refuse unless the session is still at that `position`. A `note` is the caller's own
+        data: it is stored with the messages as an event, and no view shows it.
         """
-        return self._transcript.add(messages, key, after)
+        return self._transcript.add(messages, key, after, note)
 
-    def view(self, commit: bool = True) -> list[dict[str, Any]]:
-        """The messages for the next request, as a copy. Without `commit` it neither writes nor refuses."""
-        return self._transcript.view(commit)
+    def view(self, commit: bool = True, *, at: int | None = None) -> list[dict[str, Any]]:
+        """The messages for the next request, as a copy. Without `commit` it neither writes nor refuses.
+
+        `at` gives the view as it stood at an earlier position, and commits nothing.
+        """
+        return self._transcript.view(commit, at)
+
+    def history(self, *, at: int | None = None, whole: bool = False) -> Sequence[Entry]:
+        """Every message, beside what the model saw of it. `whole` reads back results stored on arrival."""
+        return self._transcript.history(at, whole)
+
+    def steps(self) -> list[Step]:
+        """The size and price of each request so far, with and without pruning."""
+        return self._transcript.steps()
 
     def tools(self) -> list[dict[str, Any]]:
         """Definitions of the built-in tools, fixed for the life of the session."""
