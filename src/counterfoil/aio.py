@@ -148,6 +148,7 @@ class Session:
     def __init__(self, sync: SyncSession) -> None:
         self.sync = sync
         self.name, self.format, self.policy, self.tools = sync.name, sync.format, sync.policy, sync.tools
+        self.functions = sync.functions
 
     add = _twin(SyncSession.add)
     view = _twin(SyncSession.view)
@@ -161,6 +162,9 @@ class Session:
 
     async def workspace(self, mounts: Mounts | None = None, **how: Any) -> "Workspace":
         return Workspace(await _in_thread(partial(self.sync.workspace, mounts, **how)))
+
+    async def child(self, name: str) -> "Session":
+        return Session(await _in_thread(partial(self.sync.child, name)))
 
     async def done(self) -> bool:
         return await _in_thread(lambda: self.sync.done)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from counterfoil.artifacts.recall import recall
+from counterfoil.context import opening
 from counterfoil.context.builtins import RECALL, RESOLVE_CALL
 from counterfoil.context.formats import format_named
 from counterfoil.context.history import Entry
@@ -97,6 +98,14 @@ class Session:
         format = format_named(self.format)
         return [format.tool(**definition) for definition in copy.deepcopy(self._opened.tools)]
 
+    def child(self, name: str) -> "Session":
+        """Create or resume a session for a sub-agent: `<this name>/<name>`, with this format and policy."""
+        name = f"{self.name}/{name}"
+        if not self._ledger.find(name):
+            opening.create(self._ledger, name, self.format, self.policy)
+        journal = self._ledger.get(name)
+        return Session(self._ledger, journal, *opening.resume(journal, self.format, self.policy))
+
     def events(
         self, *, after: int = 0, until: int | None = None, kinds: Collection[str] | None = None
     ) -> Iterator[Event]:
@@ -134,6 +143,8 @@ class Session:
         declared: ToolPolicy | Mapping[str, Any] | None = None,
         server: str | None = None,
         reach: str | None = None,
+        rewritten: Mapping[str, Any] | None = None,
+        retry: bool = False,
         wait: Literal[True] = True,
     ) -> Attempt: ...
 
@@ -146,10 +157,12 @@ class Session:
         """The first half of `call`, for code that runs the tool itself.
 
         `declared` is what the tool says of itself, which the policy overrides. Holds and undelivered
-        outcomes cross between sessions that give the same `server` and `reach`. Without `wait`, return
-        None where the call would have to wait for another.
+        outcomes cross between sessions that give the same `server` and `reach`. `rewritten` is what the
+        tool is really given, where a reviewer or a framework changed the arguments that identify the call.
+        With `retry`, a write that failed runs again. Without `wait`, return None where the call would have
+        to wait for another.
         """
-        if unexpected := how.keys() - {"key", "effect", "declared", "server", "reach"}:
+        if unexpected := how.keys() - {"key", "effect", "declared", "server", "reach", "rewritten", "retry"}:
             raise TypeError(f"begin() got an unexpected keyword argument {unexpected.pop()!r}")
         return self._runner.begin(tool, arguments, id, wait=wait, **how)
 
@@ -172,9 +185,13 @@ class Session:
             raise suspended
         return results
 
-    def _with_built_ins(self, functions: Functions) -> Functions:
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        """The functions behind `tools`, for `call`. `run_pending` knows them already."""
         built_in: Functions = {RECALL: self.recall, RESOLVE_CALL: self._claim}
-        return {**{tool["name"]: built_in[tool["name"]] for tool in self._opened.tools}, **functions}
+        return {tool["name"]: built_in[tool["name"]] for tool in self._opened.tools}
+
+    def _with_built_ins(self, functions: Functions) -> Functions:
+        return {**self.functions(), **functions}
 
     def _claim(self, call: str, happened: bool) -> str:
         self.resolve(call, happened=happened, claim=True)

@@ -43,6 +43,8 @@ class Runner:
         *,
         effect: Effect | None = None,
         declared: ToolPolicy | Mapping[str, Any] | None = None,
+        rewritten: Mapping[str, Any] | None = None,
+        retry: bool = False,
         **names: str | None,
     ) -> Request:
         """`effect` outranks the policy, which outranks what the tool has `declared` of itself."""
@@ -65,6 +67,10 @@ class Runner:
             once=bool(how.once),
             identity=how.identity,
             reconcile=how.reconcile,
+            rewritten=None
+            if rewritten is None
+            else parsed_arguments(rewritten, self._ledger.limits.json_depth),
+            retry=retry,
         )
 
     def begin(

@@ -142,8 +142,15 @@ class Attempt:
         """
         return self._end("completed", value, content)
 
-    def fail(self, value: Any, *, content: Content | None = None) -> Result:
-        """Record that the tool reported a failure. Otherwise as `complete`."""
+    def fail(
+        self, value: Any, *, content: Content | None = None, error: BaseException | None = None
+    ) -> Result:
+        """Record that the tool reported a failure. Otherwise as `complete`.
+
+        If the report was made of an `error` that leaves the effect in doubt, the outcome is unknown instead.
+        """
+        if error and is_interruption(error):
+            return self.interrupt(wording.error(error))
         return self._end("failed", value, content)
 
     def interrupt(self, cause: str) -> Result:
@@ -255,7 +262,7 @@ class Attempt:
             key=self.key,
             session=self._journal.name,
             tool=request.tool,
-            arguments=request.arguments,
+            arguments=request.given,
             effect=request.effect,
             status="running",
             server=request.server,

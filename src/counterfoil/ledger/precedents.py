@@ -22,6 +22,8 @@ def rule(ledger: Ledger, writer: Writer, request: Request, asked: Asked | None) 
         if shared:
             writer.tx.lock(shared)
     if earlier := _under_its_identity(ledger, writer, request, asked):
+        if request.retry and earlier.state is State.FAILED:
+            return Ruling(Action.RESUME, earlier, True)
         return Ruling(table.asked_again(earlier.state, writes=earlier.row.writes), earlier, True)
     rulings = [
         Ruling(table.identical(earlier.state, writes=earlier.row.writes, once=request.once), earlier)

@@ -66,6 +66,12 @@ class Request:
     once: bool = False
     identity: Sequence[str] | None = None
     reconcile: Callable[[Call], Any] | None = None
+    rewritten: dict[str, Any] | None = None  # what the tool is given, if that is not what was asked for
+    retry: bool = False  # whether a write that failed is to run again
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.arguments if self.rewritten is None else self.rewritten
 
     @cached_property
     def digest(self) -> bytes:
@@ -95,7 +101,7 @@ class Request:
     ) -> Intent:
         return Intent(
             **self._naming(ref or new_ref(), asked, binds=True),
-            arguments=self.arguments,
+            arguments=self.given,
             likeness=self.likeness,
             effect=self.effect,
             once=self.once,
