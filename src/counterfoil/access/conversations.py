@@ -174,7 +174,7 @@ class Conversations:
         return sum(tx.run(f"DELETE {_OF_KEY} AND id = ?", self._tenant, key, id) for id in ids)
 
     def _leave_no_trace(self) -> None:
-        pass
+        self._gate.db.wipe()
 
 
 def lock_name(tenant: str, key: str) -> bytes:

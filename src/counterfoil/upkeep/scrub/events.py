@@ -1,0 +1,157 @@
+"""Scrubbing events of every kind, by walking their fields. Each session changes in one transaction."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from counterfoil.context import opening
+from counterfoil.context.runner import Runner
+from counterfoil.context.timeline import Timeline
+from counterfoil.db import Transaction
+from counterfoil.errors import CounterfoilError
+from counterfoil.ledger import records
+from counterfoil.ledger.events import Output, Scrubbed
+from counterfoil.ledger.journal import Journal, Writer
+from counterfoil.ledger.records import Record
+from counterfoil.upkeep import hidden
+from counterfoil.upkeep.scrub.eraser import Eraser
+from counterfoil.upkeep.scrub.report import Job
+from counterfoil.values import pack
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+# Counterfoil's own names, and fingerprints. Like digests, which are bytes, they stay as they are.
+_KEPT = frozenset(
+    {"ref", "refs", "delivers", "receipt", "undoes", "sha256", "token", "revision"}
+    | {"handle", "value_handle", "parts", "given", "stored", "artifacts"}
+)
+_NAMES = ("id", "tool")
+_IN_A_PROVIDERS_FORM = ("message", "shown", "blocks", "fields")
+_WHOSE_NUMBERS_STAY = ("policy", "usage", "tools", "ask", "path")
+_PAGE = 200
+_NOT_RUN = "its arguments held a secret, which the owner has removed. Make the call again if it is needed."
+
+
+def erased(eraser: Eraser, struct: S) -> S:
+    """The same object if it is clean."""
+    changes = {}
+    for name in struct.__struct_fields__:
+        old = getattr(struct, name)
+        if name in _KEPT or not old:
+            continue
+        if isinstance(struct, Output) and name in ("text", "value"):
+            is_json = struct.form == "json" and not struct.handle
+            new = eraser.text(old, is_json=is_json) if name == "text" else eraser.value(old)
+        else:
+            new = _field(eraser, name, old)
+        if new is not old:
+            changes[name] = new
+    return msgspec.structs.replace(struct, **changes) if changes else struct
+
+
+def _field(eraser: Eraser, name: str, old: Any) -> Any:
+    if isinstance(old, msgspec.Struct):
+        return erased(eraser, old)
+    if isinstance(old, bytes | int | float):
+        return old
+    if isinstance(old, list) and old and isinstance(old[0], msgspec.Struct | bytes):
+        items = [_field(eraser, name, item) for item in old]
+        return old if all(new is item for new, item in zip(items, old, strict=True)) else items
+    if isinstance(old, str) and name in _NAMES:
+        return eraser.name(old)
+    return eraser.value(old, numbers=name not in _WHOSE_NUMBERS_STAY, names=name in _IN_A_PROVIDERS_FORM)
+
+
+class Events:
+    def __init__(self, job: Job, advance: Callable[[int], None]) -> None:
+        self._job, self._ledger, self._advance = job, job.ledger, advance
+        self._seen_until: dict[int, int] = {}
+
+    def scrub(self) -> None:
+        """Deal with the events that are new since the last time."""
+        tenant = self._ledger.tenant
+        with self._ledger.db.read() as tx:
+            sessions = tx.all(
+                "SELECT id, name, tenant FROM sessions WHERE tenant IN (?, ?, ?) ORDER BY id",
+                *(tenant, hidden.building(tenant), hidden.removing(tenant)),
+            )
+        for session_id, name, filed_under in sessions:
+            journal = self._ledger.journal(session_id, name)
+            if not (positions := list(self._dirty(journal))):
+                continue
+            report, shown = self._job.report, self._job.eraser.name(name)
+            report.events += len(positions)
+            if filed_under == tenant and shown.isprintable() and shown not in report.sessions:
+                report.sessions.append(shown)
+            if not self._job.dry_run:
+                self._rewrite(journal, positions, is_shown=filed_under == tenant)
+
+    def _dirty(self, journal: Journal) -> Iterator[int]:
+        while True:
+            with self._ledger.db.read() as tx:
+                rows = _rows(tx, journal, self._seen_until.get(journal.id, 0), _PAGE)
+            for row in rows:
+                self._seen_until[journal.id] = row[0]
+                self._advance(1)
+                if self._clean_copy(journal, row):
+                    yield row[0]
+            if len(rows) < _PAGE:
+                return
+
+    def _clean_copy(self, journal: Journal, row: tuple[Any, ...]) -> Record | None:
+        eraser, where = self._job.eraser, f"Event {row[0]} of the session {journal.name!r}"
+        try:
+            record = records.decode(*row)
+        except CounterfoilError:
+            self._job.problem(f"{where} is damaged. Delete the session, then scrub again.")
+            return None
+        if not eraser.may_change(pack(record.event)):
+            return None
+        event = erased(eraser, record.event)
+        if eraser.spellings.are_in(pack(event)):
+            self._job.problem(f"{where} has it in an id or a fingerprint, which stay. Delete the session.")
+        return None if event is record.event else record._replace(event=event)
+
+    def _rewrite(self, journal: Journal, positions: list[int], *, is_shown: bool) -> None:
+        if not is_shown:  # it is being built or removed, and nobody folds it
+            with self._ledger.db.write() as tx:
+                tx.lock(b"session %d" % journal.id)
+                self._put(tx, journal, positions)
+            return
+        try:
+            runner = Runner(self._ledger, journal, opening.resume(journal, None, None)[1])
+            with journal.write() as writer:
+                head = writer.head
+                self._decline_tainted_calls(writer, runner)
+                self._put(writer.tx, journal, [*positions, *range(head + 1, writer.head + 1)])
+                writer.append(Scrubbed())
+        except CounterfoilError as error:
+            if error.code not in ("damaged", "session_deleted"):
+                raise
+            self._rewrite(journal, positions, is_shown=False)
+
+    def _decline_tainted_calls(self, writer: Writer, runner: Runner) -> None:
+        """A call that has yet to run would otherwise run with a scrub mark where the model put the secret."""
+        for ask in list(writer.folded(Timeline).round):
+            arguments = ask.wish.arguments
+            is_tainted = ask.output is None and self._job.eraser.value(arguments) is not arguments
+            if is_tainted and runner.rounds.status(writer.tx, ask) in ("pending", "interrupted"):
+                runner.rounds.refuse(writer, ask, "scrubbed", _NOT_RUN)
+
+    def _put(self, tx: Transaction, journal: Journal, positions: list[int]) -> None:
+        for position in positions:
+            for row in _rows(
+                tx, journal, position - 1, 1
+            ):  # read again, for a rival scrub may have been here
+                if record := self._clean_copy(journal, row):
+                    tx.run("DELETE FROM events WHERE session = ? AND position = ?", journal.id, row[0])
+                    records.insert(tx, journal.id, record)
+
+
+def _rows(tx: Transaction, journal: Journal, after: int, most: int) -> list[tuple[Any, ...]]:
+    return tx.all(
+        "SELECT position, kind, at_ms, checksum, payload FROM events"
+        " WHERE session = ? AND position > ? ORDER BY position LIMIT ?",
+        *(journal.id, after, most),
+    )

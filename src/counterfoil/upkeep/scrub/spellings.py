@@ -1,0 +1,127 @@
+"""Every way in which a whole secret can be spelled in stored bytes, and what replaces each."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from counterfoil.artifacts.scrub_mark import SCRUB_MARK
+from counterfoil.limits import MIB
+from counterfoil.values import to_bytes
+
+MARK = SCRUB_MARK.encode()
+
+_SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"', "'": "'", "/": "/"}
+_COLOURS = r"(?:(?:\x1b|\\+u001[bB])\[[0-9;]*[mK])*"  # grep colours the part that it matched
+_WIDE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+_NULS = (r"\u0000", r"\\u0000", r"\x00", "␀")  # as they look once UTF-16 has been taken for UTF-8
+_TELLING_LINE = re.compile(r"^[ \t]*(\S{16,})[ \t]*$", re.MULTILINE)
+_SHORTEST_IN_BASE64 = 8
+
+
+class Hit(NamedTuple):
+    start: int
+    end: int
+    replacement: bytes = MARK
+
+
+class Spellings:
+    def __init__(self, secret: str) -> None:
+        import re2
+
+        # A listing or a diff takes a key file apart, so each of its long lines is a secret too.
+        whole = secret.replace("\r\n", "\n")
+        self.texts = list(dict.fromkeys([whole, *_unescaped(whole)]))
+        lines = [line for text in self.texts for line in _TELLING_LINE.findall(text)]
+        sought = list(dict.fromkeys([*self.texts, *lines]))
+        self._twins = {twin: mark for text in sought for twin, mark in _twins(text)}
+        options = re2.Options()
+        options.encoding, options.longest_match = re2.Options.Encoding.LATIN1, True
+        options.log_errors, options.max_mem = False, 1024 * MIB
+        choices = [*(_COLOURS.join(map(_character, text)) for text in sought), *map(_literal, self._twins)]
+        self._pattern: Any = re2.compile("|".join(choices).encode(), options)
+        self._longest_bytes = 4096 + 100 * len(secret)
+
+    def are_in(self, data: bytes) -> bool:
+        return self._pattern.search(data) is not None
+
+    def hits(self, data: bytes) -> list[Hit]:
+        spans = (found.span() for found in self._pattern.finditer(data))
+        return [Hit(start, end, self._twins.get(data[start:end], MARK)) for start, end in spans]
+
+    def stretches(self, pieces: Iterable[bytes]) -> Iterator[tuple[bytes, list[Hit]]]:
+        """A stream, cut anew so that no spelling lies across a cut."""
+        held = b""
+        for piece in pieces:
+            held += piece
+            if len(held) >= max(MIB, 4 * self._longest_bytes):
+                sure = len(held) - self._longest_bytes
+                hits = [hit for hit in self.hits(held) if hit.start < sure]
+                end = max(sure, hits[-1].end) if hits else sure
+                yield held[:end], hits
+                held = held[end:]
+        yield held, self.hits(held)
+
+
+def spliced(data: bytes, hits: Iterable[Hit]) -> bytes:
+    """Hits come in order. One that overlaps the one before extends it."""
+    pieces: list[bytes] = []
+    at = 0
+    for start, end, replacement in hits:
+        if start >= at:
+            pieces += (data[at:start], replacement)
+        at = max(at, end)
+    return b"".join([*pieces, data[at:]])
+
+
+def _unescaped(secret: str) -> Iterator[str]:
+    """The secret itself, if the owner copied it out of JSON."""
+    with suppress(ValueError):
+        if len(meant := json.loads(f'"{secret}"').replace("\r\n", "\n").strip()) >= _SHORTEST_IN_BASE64:
+            yield meant
+
+
+def _character(char: str) -> str:
+    """As it is, in a URL, or escaped by JSON or Python to any depth: each level only adds backslashes."""
+    data, units = to_bytes(char), char.encode("utf-16-be", "surrogatepass")
+    forms = [
+        r"\\+" if char == "\\" else _literal(data),
+        "".join(rf"\\+u(?i:{units[at : at + 2].hex()})" for at in range(0, len(units), 2)),
+        "".join(f"%(?:25)?(?i:{byte:02x})" for byte in data),
+    ]
+    if char in _SHORT_ESCAPES:
+        forms.append(r"\\+" + _SHORT_ESCAPES[char])
+    if not (char.isascii() and char.isprintable()):
+        forms.append("".join(rf"\\+x{byte:02x}" for byte in data))
+    if char == " ":
+        forms.append(r"\+")
+    before = _character("\r") + "?" if char == "\n" else ""
+    return f"{before}(?:{'|'.join(forms)})"
+
+
+def _literal(data: bytes) -> str:
+    return "".join(rf"\x{byte:02x}" for byte in data)
+
+
+def _twins(secret: str) -> Iterator[tuple[bytes, bytes]]:
+    """Spellings in other encodings, each with a replacement that is valid in its encoding."""
+    for text in dict.fromkeys([secret, secret.replace("\n", "\r\n")]):
+        for encoding in _WIDE:
+            yield text.encode(encoding, "surrogatepass"), SCRUB_MARK.encode(encoding)
+        for nul in _NULS:
+            yield to_bytes(nul.join(text)), to_bytes(nul.join(SCRUB_MARK))
+        for encoding in ("latin-1", "cp1252"):
+            with suppress(UnicodeEncodeError):
+                yield text.encode(encoding), MARK
+        if len(data := to_bytes(text)) >= _SHORTEST_IN_BASE64:
+            for shift in range(3):
+                core, stars = _base64_core(data, shift), _base64_core(b"*" * len(data), shift)
+                yield core, stars
+                yield core.replace(b"+", b"-").replace(b"/", b"_"), stars
+
+
+def _base64_core(data: bytes, shift: int) -> bytes:
+    """The characters that depend on `data` alone, when it starts `shift` bytes into a group of three."""
+    return base64.b64encode(bytes(shift) + data)[(shift * 8 + 5) // 6 : (shift + len(data)) * 8 // 6]
