@@ -295,6 +295,7 @@ class Store:
     sessions = _twin(SyncStore.sessions)
     calls = _twin(SyncStore.calls)
     resolve = _twin(SyncStore.resolve)
+    scrub = _twin(SyncStore.scrub)
     check = _twin(SyncStore.check)
     gc = _twin(SyncStore.gc)
     delete = _twin(SyncStore.delete)

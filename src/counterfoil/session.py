@@ -2,8 +2,10 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from counterfoil.access.gate import Gate
 from counterfoil.artifacts.recall import recall
 from counterfoil.context import opening
 from counterfoil.context.builtins import RECALL, RESOLVE_CALL
@@ -32,8 +34,8 @@ if TYPE_CHECKING:
 class Session:
     """A named, append-only record of messages and calls. `Store.session` gives one. Threads may share it."""
 
-    def __init__(self, ledger: Ledger, journal: Journal, opened: Opened, policy: Policy) -> None:
-        self._ledger, self._journal, self._opened = ledger, journal, opened
+    def __init__(self, ledger: Ledger, gate: Gate, journal: Journal, opened: Opened, policy: Policy) -> None:
+        self._ledger, self._gate, self._journal, self._opened = ledger, gate, journal, opened
         self._runner = Runner(ledger, journal, policy)
         self._transcript = Transcript(ledger, journal, format_named(opened.format), self._runner)
         self._files = SessionFiles(ledger, journal, self._runner.begin, format_named(opened.format).tool)
@@ -104,7 +106,7 @@ class Session:
         if not self._ledger.find(name):
             opening.create(self._ledger, name, self.format, self.policy)
         journal = self._ledger.get(name)
-        return Session(self._ledger, journal, *opening.resume(journal, self.format, self.policy))
+        return Session(self._ledger, self._gate, journal, *opening.resume(journal, self.format, self.policy))
 
     def events(
         self, *, after: int = 0, until: int | None = None, kinds: Collection[str] | None = None
@@ -205,7 +207,8 @@ class Session:
 
     def resolve(self, id: str, *, happened: bool, result: Any = None, claim: bool = False) -> None:
         """Settle an unknown call, by its id or its key. A `claim` is a model's word, and counts for less."""
-        self._runner.resolve(id, happened, result, "model" if claim else "owner")
+        with nullcontext() if claim else self._gate.operation("resolve", self.name, id):
+            self._runner.resolve(id, happened, result, "model" if claim else "owner")
 
     def recall(self, /, handle: str | None = None, **options: Any) -> str:
         """The `recall` tool: a page of an artifact, the matches of a search, or the answer to a query."""

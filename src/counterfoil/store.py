@@ -2,7 +2,8 @@
 
 import copy
 import os
-from typing import Any, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
 from counterfoil.access.audit import Audit
 from counterfoil.access.conversations import Conversations
@@ -23,6 +24,9 @@ from counterfoil.session import Session
 from counterfoil.upkeep.check import CheckReport, check, rebuild_indexes
 from counterfoil.upkeep.collecting import GcReport, collect
 from counterfoil.upkeep.deleting import Age, DeleteReport, delete
+
+if TYPE_CHECKING:
+    from counterfoil.upkeep.scrub import ScrubReport
 
 
 class Store:
@@ -85,7 +89,7 @@ class Store:
         if create and not self._ledger.find(name):
             opening.create(self._ledger, name, format or "openai-chat", policy or Policy())
         journal = self._ledger.get(name)
-        return Session(self._ledger, journal, *opening.resume(journal, format, policy))
+        return Session(self._ledger, self._gate, journal, *opening.resume(journal, format, policy))
 
     def tools(self) -> list[dict[str, Any]]:
         """Definitions of the built-in tools as MCP lists them, for a server that has no session yet."""
@@ -111,6 +115,22 @@ class Store:
         chars = Policy.inline_chars
         with self._gate.operation("resolve", id=key):
             settle(self._ledger, key, happened=happened, result=result, by="owner", inline_chars=chars)
+
+    def scrub(
+        self,
+        secret: str | bytes,
+        *,
+        dry_run: bool = False,
+        all_tenants: bool = False,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> "ScrubReport":
+        """Remove a secret from all that the tenant holds, for good. If it is cut off, run it again."""
+        from counterfoil.upkeep.scrub import scrub
+
+        if all_tenants:
+            self.require("all_tenants")
+        with (self._gate.guarded if dry_run else self._gate.operation)("scrub"):
+            return scrub(self._ledger, secret, dry_run=dry_run, all_tenants=all_tenants, progress=progress)
 
     def check(self, *, reindex: bool = False) -> CheckReport:
         """Verify every checksum and reference, and name what is damaged. `reindex` rebuilds indexes first."""
