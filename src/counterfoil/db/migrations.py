@@ -93,6 +93,15 @@ MIGRATIONS = [
             PRIMARY KEY (tenant, number)) {clustered}""",
         # Locks on remote files. One is held for as long as its owner lives.
         "CREATE TABLE file_locks (slot BIGINT PRIMARY KEY, owner BIGINT NOT NULL) {clustered}",
+        # These two stay empty in SQLite: who is alive on other machines, and each connection's last commit.
+        """CREATE TABLE leases (
+            id BIGINT PRIMARY KEY,
+            expires_ms BIGINT NOT NULL,
+            machine TEXT,
+            process BIGINT NOT NULL,
+            claimed BIGINT NOT NULL,
+            held {blob} NOT NULL)""",
+        "CREATE TABLE commits (connection BIGINT PRIMARY KEY, number BIGINT NOT NULL, at_ms BIGINT NOT NULL)",
         # The tables below are indexes of the events, and can be rebuilt from them.
         """CREATE TABLE mentions (
             session BIGINT NOT NULL,
