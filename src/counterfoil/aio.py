@@ -294,6 +294,7 @@ class Store:
     close = _twin(SyncStore.close)
     sessions = _twin(SyncStore.sessions)
     calls = _twin(SyncStore.calls)
+    handles = _twin(SyncStore.handles)
     resolve = _twin(SyncStore.resolve)
     scrub = _twin(SyncStore.scrub)
     check = _twin(SyncStore.check)

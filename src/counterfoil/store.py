@@ -10,6 +10,7 @@ from counterfoil.access.conversations import Conversations
 from counterfoil.access.gate import Gate
 from counterfoil.access.permissions import Caller, keeper
 from counterfoil.access.tokens import Tokens, anonymous, authenticate
+from counterfoil.artifacts.listing import newest_handles
 from counterfoil.artifacts.shelf import Artifacts
 from counterfoil.context import opening
 from counterfoil.context.builtins import DEFINITIONS
@@ -109,6 +110,12 @@ class Store:
         """Recorded calls, oldest first. `status="unknown"` finds those that wait to be settled."""
         session_id = None if session is None else self._ledger.get(session).id
         return list_calls(self._ledger, status, session_id, key)
+
+    def handles(self, *, session: str | None = None, offset: int = 0, limit: int | None = None) -> list[str]:
+        """The handles of the artifacts, or of those that a session names, newest first."""
+        self.require("inspect")
+        session_id = None if session is None else self._ledger.get(session).id
+        return newest_handles(self._ledger.catalog, session_id, offset, limit)
 
     def resolve(self, key: str, *, happened: bool, result: Any = None) -> None:
         """Settle an unknown call of any session, named by its `key`."""
