@@ -184,6 +184,10 @@ class Postgres(Server):
     def ping(self):
         self.connect().close()
 
+    def schema(self):
+        """The URL of a new store. It is cheaper than a database, and goes with the server."""
+        return f"{self.url()}?schema=test_{secrets.token_hex(6)}"
+
     @contextmanager
     def database(self):
         """The URL of a new, empty database."""

@@ -1,6 +1,9 @@
 """The database: one small transaction interface, and a dialect behind it."""
 
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from counterfoil.db.interface import Database, Transaction
@@ -8,17 +11,34 @@ from counterfoil.db.sqlite import SQLite
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import Limits
 
-__all__ = ["Database", "Transaction", "connect"]
+__all__ = ["Database", "Transaction", "connect", "needing"]
 
 
 def connect(location: str | os.PathLike[str] | None, limits: Limits) -> Database:
     where = os.fspath(location or "") or os.environ.get("COUNTERFOIL_STORE") or _state_directory()
     scheme, is_url, _ = where.partition("://")
-    if is_url:
-        raise CounterfoilError("bad_location", f"A store cannot be at a {scheme}:// URL. Name a directory.")
+    if is_url and scheme.strip().lower().partition("+")[0] in ("postgresql", "postgres"):
+        with needing("postgres", "A store in PostgreSQL"):
+            from counterfoil.db.postgres.database import Postgres
+        return Postgres(where.strip(), limits)
+    if is_url or re.search(r"(^|\s)(host|dbname|password)=", where):
+        raise CounterfoilError(
+            "bad_location", "A store is a directory or a postgresql:// URL. Name one of those."
+        )
     if "\x00" in where:
         raise CounterfoilError("bad_location", "A store's directory cannot have NUL in its name.")
     return SQLite(Path(where).expanduser().resolve(), limits)
+
+
+@contextmanager
+def needing(extra: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise CounterfoilError(
+            "missing_extra",
+            f'{what} needs the {extra} extra. In Counterfoil\'s checkout, run: pip install ".[{extra}]"',
+        ) from error
 
 
 def _state_directory() -> str:

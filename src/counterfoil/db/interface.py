@@ -12,14 +12,18 @@ class Transaction(Protocol):
     def run(self, sql: str, *parameters: Any) -> int:
         """Execute a statement, and return how many rows it changed."""
 
-    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
+    def queue(self, sql: str, *parameters: Any) -> None:
+        """As `run`, but it may travel with the next query or the commit, and fail there."""
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        """`queue` a statement once for each row."""
 
     def all(self, sql: str, *parameters: Any) -> list[Row]: ...
 
     def one(self, sql: str, *parameters: Any) -> Row | None: ...
 
     def lock(self, name: bytes) -> None:
-        """Keep every other writer that locks this name waiting until this transaction ends."""
+        """Keep every other writer that locks this name waiting, from the next statement to the end."""
 
     def now_ms(self) -> int:
         """The database's clock, which all who share the store agree on."""
@@ -34,7 +38,11 @@ class Owners(Protocol):
     def release(self, token: int) -> None:
         """End a token. Never raises, and a second release does nothing."""
 
-    def lives(self, tx: Transaction, token: int) -> bool: ...
+    def lives(self, tx: Transaction, token: int) -> bool:
+        """One on another machine counts as living until its lease lapses."""
+
+    def surely_lives(self, tx: Transaction, token: int) -> bool:
+        """Whether it has shown life since the first asking. Ask until it has, or `lives` is false."""
 
 
 class Database(Protocol):

@@ -42,6 +42,8 @@ class LocalOwners:
         disk.unlock_byte(self._descriptor, token)
         return False
 
+    surely_lives = lives
+
 
 _by_inode: weakref.WeakValueDictionary[tuple[int, int], LocalOwners] = weakref.WeakValueDictionary()
 _opening = threading.Lock()

@@ -1,7 +1,8 @@
-"""SQLite connections for any number of threads, none of which is carried across a fork.
+"""Connections for any number of threads, none of which is used on both sides of a fork.
 
-A child that inherits an open connection believes that it holds the parent's file locks. The parent may
-then delete the log that the child is writing. So every connection is closed just before a fork.
+A child that inherits an open SQLite connection believes that it holds the parent's file locks. The parent
+may then delete the log that the child is writing. So those are closed just before a fork. A child simply
+forgets its connections to a server.
 """
 
 import threading
@@ -13,6 +14,7 @@ from counterfoil import disk
 from counterfoil.errors import CounterfoilError
 
 _MOST_IDLE = 8
+_MOST_TO_SERVER = 12
 _FORK_WAIT_SECONDS = 30
 
 
@@ -24,8 +26,9 @@ C = TypeVar("C", bound=_Closable)
 
 
 class Pool(Generic[C]):
-    def __init__(self, connect: Callable[[], C]) -> None:
-        self._connect = connect
+    def __init__(self, connect: Callable[[], C], *, to_server: bool = False) -> None:
+        self._connect, self._to_server = connect, to_server
+        self._most_idle = _MOST_TO_SERVER if to_server else _MOST_IDLE
         self._idle: list[C] = []
         self._closed = False
         self._reset()
@@ -38,10 +41,11 @@ class Pool(Generic[C]):
         self._changed = threading.Condition(threading.Lock())
         self.writer = threading.Lock()  # threads queue here, and not in SQLite's sleeping retry loop
 
-    def take(self) -> C:
+    def take(self, *, urgent: bool = False) -> C:
+        """A thread that is `urgent`, or has one already, never waits: others may be waiting for it."""
         thread = threading.get_ident()
         with self._changed:
-            while self._draining and thread not in self._lent:
+            while self._must_wait() and not urgent and thread not in self._lent:
                 self._changed.wait()
             if self._closed:
                 raise CounterfoilError("closed", "The store is closed. Open it again to use it.")
@@ -54,10 +58,13 @@ class Pool(Generic[C]):
             self.give_back(None)
             raise
 
+    def _must_wait(self) -> bool:
+        return self._draining or (self._to_server and not self._closed and len(self._lent) >= _MOST_TO_SERVER)
+
     def give_back(self, connection: C | None) -> None:
         thread = threading.get_ident()
         with self._changed:
-            if connection and (self._closed or len(self._idle) >= _MOST_IDLE):
+            if connection and (self._closed or len(self._idle) >= self._most_idle):
                 connection.close()
             elif connection:
                 self._idle.append(connection)
@@ -65,10 +72,13 @@ class Pool(Generic[C]):
                 self._lent[thread] = count - 1
             if self._draining:
                 self._changed.notify_all()
+            elif self._to_server:
+                self._changed.notify()
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
+            self._changed.notify_all()
             self._close_idle()
 
     def _close_idle(self) -> None:
@@ -89,12 +99,14 @@ class Pool(Generic[C]):
 
 _pools: weakref.WeakSet[Pool[Any]] = weakref.WeakSet()
 _registering = threading.Lock()
+_inherited: list[_Closable] = []  # closing one would end the parent's session
 
 
 def _before_fork() -> None:
     _registering.acquire()
     for pool in _pools:
-        pool._drain()
+        if not pool._to_server:
+            pool._drain()
 
 
 def _in_parent() -> None:
@@ -106,6 +118,8 @@ def _in_parent() -> None:
 def _in_child() -> None:
     for pool in _pools:
         pool._reset()
+        _inherited.extend(pool._idle)
+        pool._idle.clear()
     _registering.release()
 
 

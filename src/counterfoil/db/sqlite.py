@@ -82,6 +82,9 @@ class Connection:
         self.raw.execute(sql, parameters)
         return self.raw.changes()
 
+    def queue(self, sql: str, *parameters: Any) -> None:
+        self.raw.execute(sql, parameters)
+
     def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self.raw.executemany(sql, rows)
 

@@ -1,0 +1,78 @@
+"""Reaching a server: the settings that every transaction needs, and how long to keep trying."""
+
+import time
+
+from counterfoil.db.postgres.address import Address
+from counterfoil.db.postgres.wire import Failure, Statement, Wire
+from counterfoil.errors import CounterfoilError
+from counterfoil.limits import Limits
+
+_DEADLOCK = "40P01"
+# libpq gives no SQLSTATE for a failure to connect.
+_PASSING = ("starting up", "shutting down", "recovery mode", "not yet accepting", "too many", "slots are")
+_LASTING = ("password", "does not exist", "pg_hba.conf")
+_LEAST_IDLE_SECONDS = 2
+_PAUSE_SECONDS = 0.05
+
+
+class Server:
+    def __init__(self, address: Address, limits: Limits) -> None:
+        self.address = address
+        self.silence_seconds = 2 * limits.busy_seconds + 30
+        # A wrong URL must fail at once. Once the store is open, a server that is away is waited for.
+        self.is_waited_for = False
+        self._busy_seconds = limits.busy_seconds
+        settings = {
+            "search_path": f"'\"{address.schema}\"'",
+            "synchronous_commit": "replace(current_setting('synchronous_commit'), 'off', 'on')",
+            "lock_timeout": _milliseconds(limits.busy_seconds),
+            # A worker that freezes inside a transaction loses its locks when it loses its lease.
+            "idle_in_transaction_session_timeout": _milliseconds(
+                max(limits.lease_seconds, _LEAST_IDLE_SECONDS)
+            ),
+            # Every query has its index. A plan made while a table was small must not scan it later.
+            "enable_seqscan": "'off'",
+            "jit": "'off'",
+            "client_min_messages": "'error'",
+        }
+        self._for_session = _setting(settings, is_local=False)
+        self.for_transaction = _setting(settings, is_local=True)
+
+    def connect(self) -> Wire:
+        wire = Wire(self.address.settings)
+        if wire.encoding not in ("UTF8", "SQL_ASCII"):
+            encoding = wire.encoding
+            wire.close()
+            raise CounterfoilError(
+                "bad_location",
+                f"The database at {self.address.location} has the encoding {encoding}, which cannot hold "
+                "every name. Create one with ENCODING 'UTF8'.",
+            )
+        if wire.is_direct:
+            wire.exchange([self._for_session], self.silence_seconds)
+        return wire
+
+    def pause_after(self, failure: Failure, deadline: float | None) -> float:
+        """Raise the failure unless another try may do better. Return the time at which to give up."""
+        text = str(failure)
+        if self.is_waited_for:
+            may_pass = not any(words in text for words in _LASTING)
+        else:
+            may_pass = any(words in text for words in _PASSING)
+        if failure.state != _DEADLOCK and not (failure.is_lost and may_pass):
+            raise failure
+        if deadline is None:
+            return time.monotonic() + self._busy_seconds
+        if time.monotonic() > deadline:
+            raise failure
+        time.sleep(_PAUSE_SECONDS)
+        return deadline
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"'{max(1, int(min(seconds * 1000, 2**31 - 1)))}'"
+
+
+def _setting(settings: dict[str, str], *, is_local: bool) -> Statement:
+    calls = (f"set_config('{name}', {value}, {is_local})" for name, value in settings.items())
+    return f"SELECT {', '.join(calls)}", ()

@@ -1,0 +1,192 @@
+"""One connection, which sends any number of statements in one round trip.
+
+It drives libpq's pipeline mode itself: psycopg's cursors cost several times what these statements do.
+"""
+
+import re
+import select
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.adapt import Transformer
+from psycopg.types.numeric import NumericBinaryLoader
+
+from counterfoil.db.interface import Row
+from counterfoil.errors import CounterfoilError
+
+Statement = tuple[str, Sequence[Any]]
+Reply = list[Row] | int  # the rows, or for a statement that returns none how many it changed
+
+LOST = "08006"
+
+_BYTEA, _BIGINT, _TEXT, _DOUBLE, _UNKNOWN = 17, 20, 25, 701, 0
+_ROWS, _DONE, _SYNC = pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK, pq.ExecStatus.PIPELINE_SYNC
+_MOST_PREPARED = 300
+
+
+class Failure(Exception):
+    """`state` is the SQLSTATE. The message leaves out the server's detail, which can quote rows."""
+
+    def __init__(self, state: str, message: str) -> None:
+        super().__init__(" ".join(message.split()))
+        self.state = state
+
+    @property
+    def is_lost(self) -> bool:
+        return self.state.startswith(("08", "57P", "25P03"))
+
+
+class _WholeNumbers(NumericBinaryLoader):
+    """The sum of integers is a decimal here, and an integer in SQLite."""
+
+    def load(self, data: Any) -> Any:
+        number = super().load(data)
+        return int(number) if number == int(number) else float(number)
+
+
+class Wire:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        try:
+            self._connection = psycopg.connect(**settings, autocommit=True)
+        except psycopg.Error as error:
+            raise Failure(LOST, str(error)) from None
+        self._connection.adapters.register_loader("numeric", _WholeNumbers)
+        self._loader = Transformer(self._connection)
+        self._pq = self._connection.pgconn
+        self._pq.enter_pipeline_mode()
+        self._readable = select.poll()
+        self._readable.register(self._pq.socket, select.POLLIN)
+        self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
+        self._names = 0
+        self.is_closed = False
+        self.is_direct = False
+        # A pooler makes up the process id. Behind one, each transaction may meet another server process,
+        # so nothing is prepared and no setting outlasts a transaction.
+        (reply,) = self.exchange([("SELECT pg_backend_pid()", ())], 60)
+        self.is_direct = reply == [(self._pq.backend_pid,)]
+
+    @property
+    def encoding(self) -> str:
+        return (self._pq.parameter_status(b"server_encoding") or b"UTF8").decode()
+
+    @property
+    def in_transaction(self) -> bool:
+        return not self.is_closed and self._pq.transaction_status != pq.TransactionStatus.IDLE
+
+    def exchange(self, statements: Sequence[Statement], seconds: float | None) -> list[Reply]:
+        """After a statement that fails, none runs. `seconds` is how long the server may stay silent."""
+        encoded = [(sql, *_encode(parameters)) for sql, parameters in statements]
+        timeout_ms = None if seconds is None else min(seconds * 1000, 2**31 - 1)
+        try:
+            preparing = [self._send(*statement) for statement in encoded]
+            self._pq.pipeline_sync()
+            while self._pq.flush():
+                self._wait_for_room(timeout_ms)
+            results = self._receive(timeout_ms)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, psycopg.Error):
+                raise Failure(LOST, str(error)) from None
+            raise
+        return self._replies(results, preparing)
+
+    def _send(self, sql: str, types: tuple[int, ...], values: list[bytes | None], formats: list[int]) -> Any:
+        """Return the statement's key if it is being prepared too."""
+        if name := self._prepared.get((sql, types)):
+            self._pq.send_query_prepared(name, values, formats, 1)
+            return None
+        if not self.is_direct or not _is_preparable(sql) or len(self._prepared) >= _MOST_PREPARED:
+            self._pq.send_query_params(_spelled(sql), values, types, formats, 1)
+            return None
+        self._names += 1
+        name = self._prepared[sql, types] = b"s%d" % self._names
+        self._pq.send_prepare(name, _spelled(sql), types)
+        self._pq.send_query_prepared(name, values, formats, 1)
+        return sql, types
+
+    def _wait_for_room(self, timeout_ms: float | None) -> None:
+        either = select.poll()
+        either.register(self._pq.socket, select.POLLIN | select.POLLOUT)
+        if not either.poll(timeout_ms):
+            raise Failure(LOST, "the server stopped answering")
+        self._pq.consume_input()
+
+    def _receive(self, timeout_ms: float | None) -> list[pq.abc.PGresult]:
+        connection = self._pq
+        results: list[pq.abc.PGresult] = []
+        while True:
+            while connection.is_busy():
+                if not self._readable.poll(timeout_ms):
+                    raise Failure(LOST, "the server stopped answering")
+                connection.consume_input()
+            result = connection.get_result()
+            if result is None:
+                if connection.status != pq.ConnStatus.OK:
+                    raise Failure(LOST, connection.get_error_message())
+            elif result.status == _SYNC:
+                return results
+            else:
+                results.append(result)
+
+    def _replies(self, results: list[pq.abc.PGresult], preparing: list[Any]) -> list[Reply]:
+        replies: list[Reply] = []
+        remaining = iter(results)
+        for at, key in enumerate(preparing):
+            result = next(remaining)
+            if key and result.status == _DONE:
+                result = next(remaining)
+            if (status := result.status) == _DONE:
+                replies.append(result.command_tuples or 0)
+            elif status == _ROWS:
+                self._loader.set_pgresult(result)
+                replies.append(self._loader.load_rows(0, result.ntuples, tuple))
+            else:
+                for unsure in filter(None, preparing[at:]):
+                    del self._prepared[unsure]
+                state = result.error_field(pq.DiagnosticField.SQLSTATE) or LOST.encode()
+                message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+                raise Failure(state.decode(), message.decode(errors="replace"))
+        return replies
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._connection.close()
+
+
+def _encode(parameters: Sequence[Any]) -> tuple[tuple[int, ...], list[bytes | None], list[int]]:
+    types, formats = [], []
+    values: list[bytes | None] = []
+    for value in parameters:
+        if isinstance(value, int):
+            kind, data, is_binary = _BIGINT, b"%d" % value, 0
+        elif isinstance(value, str):
+            kind, data, is_binary = _TEXT, value.encode(errors="surrogatepass"), 1
+        elif isinstance(value, bytes):
+            kind, data, is_binary = _BYTEA, value, 1
+        elif isinstance(value, float):
+            kind, data, is_binary = _DOUBLE, repr(value).encode(), 0
+        elif value is None:
+            kind, data, is_binary = _UNKNOWN, None, 0
+        else:
+            raise CounterfoilError("invalid_input", f"A store cannot hold a {type(value).__name__} there.")
+        types.append(kind)
+        values.append(data)
+        formats.append(is_binary)
+    return tuple(types), values, formats
+
+
+def _is_preparable(sql: str) -> bool:
+    return sql.lstrip().startswith(("SELECT", "INSERT", "UPDATE", "DELETE", "BEGIN", "COMMIT"))
+
+
+@lru_cache(1024)
+def _spelled(sql: str) -> bytes:
+    if sql.startswith("CREATE TABLE"):
+        sql = re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', sql)  # sort by bytes, as SQLite does
+    numbers = iter(range(1, len(sql)))
+    return re.sub(
+        r"'[^']*'|\?", lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], sql
+    ).encode()
