@@ -16,6 +16,7 @@ PERMISSIONS: dict[str, set[str]] = {
     "inspect":                 {KEEPER, OWNER},
     "resolve":                 {KEEPER, OWNER},
     "undo":                    {KEEPER, OWNER},
+    "accept_drift":            {KEEPER, OWNER},
     "import":                  {KEEPER, OWNER},
     "export":                  {KEEPER, OWNER},
     "snapshot":                {KEEPER, OWNER},

@@ -12,10 +12,10 @@ import sys
 from argparse import ArgumentTypeError
 from datetime import UTC, datetime
 
-import counterfoil
 from counterfoil.cli._output import note, print_json, print_table
 from counterfoil.cli._parser import Parser, whole_number
 from counterfoil.cli._spans import span
+from counterfoil.cli._stores import open_existing
 
 _SCREENFUL = 50
 
@@ -43,7 +43,7 @@ def audit(
     as_json: bool,
 ) -> None:
     is_clipped = limit is None and not as_json and sys.stdout.isatty()
-    with counterfoil.open(location, tenant=tenant or "default") as store:
+    with open_existing(location, tenant or "default") as store:
         entries = store.audit.entries(
             limit=_SCREENFUL if is_clipped else limit,
             since=since,

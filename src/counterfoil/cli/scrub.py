@@ -18,9 +18,9 @@ import getpass
 import sys
 from typing import Any
 
-import counterfoil
 from counterfoil.cli._output import counted, note, one_line, print_json, progress, say
 from counterfoil.cli._parser import Parser
+from counterfoil.cli._stores import open_existing
 
 
 def configure(parser: Parser) -> None:
@@ -32,7 +32,7 @@ def configure(parser: Parser) -> None:
 def scrub(dry_run: bool, tenant: str | None, location: str | None, as_json: bool) -> int:
     is_asked = sys.stdin.isatty()
     secret = _typed() if is_asked else _piped()
-    with counterfoil.open(location, tenant=tenant or "default") as store:
+    with open_existing(location, tenant or "default") as store:
 
         def run(dry_run: bool) -> Any:
             with progress("Searching" if dry_run else "Scrubbing") as advance:
