@@ -5,12 +5,22 @@ import pytest
 import counterfoil
 from tests.support import services
 
+_DATABASES = ("sqlite", "postgresql")
+_ON_BOTH = ("access", "calls", "context", "ledger", "scrub", "upkeep")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--database", choices=_DATABASES, help="put every unmarked test's store in this one")
+
 
 def pytest_configure(config):
     run = ExitStack()
     run.enter_context(services.a_run())
     config.add_cleanup(run.close)
-    config.addinivalue_line("markers", "sqlite: about the embedded store alone, so not run on PostgreSQL")
+    for name in _DATABASES:
+        config.addinivalue_line(
+            "markers", f"{name}: runs with `location` in {name}, and in no unmarked other"
+        )
 
 
 @pytest.fixture(autouse=True)
@@ -19,9 +29,27 @@ def _away_from_the_users_store(tmp_path_factory, monkeypatch):
     monkeypatch.delenv("COUNTERFOIL_STORE", raising=False)
 
 
+def pytest_generate_tests(metafunc):
+    if "database" not in metafunc.fixturenames:
+        return
+    chosen = [name for name in _DATABASES if metafunc.definition.get_closest_marker(name)]
+    if asked := metafunc.config.getoption("database"):
+        metafunc.parametrize("database", chosen or [asked], indirect=True)
+    elif chosen or metafunc.definition.path.parent.name in _ON_BOTH:
+        metafunc.parametrize("database", chosen or _DATABASES, indirect=True)
+
+
 @pytest.fixture
-def location(tmp_path):
+def database(request):
+    """The kind of database that `location` is in."""
+    return getattr(request, "param", "sqlite")
+
+
+@pytest.fixture
+def location(database, tmp_path, request):
     """Where a new store can be opened, as text that another process can be given."""
+    if database == "postgresql":
+        return request.getfixturevalue("postgres").schema()
     return str(tmp_path / "store")
 
 
