@@ -27,6 +27,7 @@ def pytest_configure(config):
 def _away_from_the_users_store(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
     monkeypatch.delenv("COUNTERFOIL_STORE", raising=False)
+    monkeypatch.setenv("COUNTERFOIL_ARTIFACTS", "")  # --artifacts sets it, and this is undone afterwards
 
 
 def pytest_generate_tests(metafunc):

@@ -63,7 +63,8 @@ class BackendVault(Vault):
     is_external = True
     batch_chunks = 8 * MIB // CHUNK_BYTES
 
-    def __init__(self, db: Database, backend: ArtifactBackend, store_id: str) -> None:
+    def __init__(self, db: Database, backend: ArtifactBackend, store_id: str, *, is_borrowed: bool) -> None:
+        self._is_borrowed = is_borrowed
         self.db, self.backend, self.name, self._prefix = db, backend, backend.location, f"{store_id}/"
 
     def _key(self, body_id: int, name: bytes) -> str:
@@ -114,7 +115,8 @@ class BackendVault(Vault):
         return key.removeprefix(self._prefix).partition("-")[0]
 
     def close(self) -> None:
-        self.backend.close()
+        if not self._is_borrowed and hasattr(self.backend, "close"):
+            self.backend.close()
 
 
 def _pointer(held: object) -> _Pointer:

@@ -218,7 +218,7 @@ class SQLite:
         self._empty_the_log(min(self._limits.busy_seconds, 1))
 
     def wipe(self, *, thorough: bool = False) -> bool:
-        if thorough:  # rebalancing leaves copies of live rows in a page's gap, which no delete clears
+        if thorough:  # then nothing depends on how each page was written
             with self._pool.writer, self._connection() as connection:
                 connection.rewrite()
         return self._empty_the_log(self._limits.busy_seconds)

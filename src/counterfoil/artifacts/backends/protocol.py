@@ -28,6 +28,3 @@ class ArtifactBackend(Protocol):
 
     def keys(self, prefix: str) -> Iterable[str]:
         """The keys under a prefix, which is a first word and its slash, in any order. Deletes may overlap."""
-
-    def close(self) -> None:
-        """Free connections. The store calls this only on a backend that it made from a URL."""

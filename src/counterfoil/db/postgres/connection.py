@@ -24,7 +24,7 @@ _LOCK = f"SELECT {NOW_MS} FROM pg_advisory_xact_lock(?) a, pg_advisory_xact_lock
 _STAMP = f"""INSERT INTO commits VALUES (?, ?, {NOW_MS})
     ON CONFLICT (connection) DO UPDATE SET number = excluded.number, at_ms = excluded.at_ms"""
 
-_MOST_QUEUED, _MOST_LOGGED = 200, 2_000
+_MOST_QUEUED, _MOST_LOGGED = 200, 500
 
 
 class Connection:

@@ -1,0 +1,57 @@
+"""Objects as private files, in a directory that every worker mounts at the same path."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from counterfoil import disk
+
+
+class DirectoryBackend:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.location = str(root)
+
+    def put(self, key: str, data: bytes) -> None:
+        """Nobody reads an object before its put has returned, so it needs no temporary name."""
+        path = self._root / key
+        with self._refusing():
+            if not path.parent.is_dir():
+                disk.make_private_directory(self._root)
+                disk.make_private_directory(path.parent)
+            with _opened(path.parent) as directory:
+                disk.remove(directory, path.name)
+                disk.create_file(directory, path.name, data, mode=disk.PRIVATE_FILE, like=None)
+                disk.sync(directory)
+
+    def get(self, key: str, offset: int, size: int) -> bytes | None:
+        with self._refusing(), suppress(FileNotFoundError), _opened(self._root / key) as file:
+            return os.pread(file, size, offset)
+        return None
+
+    def delete(self, key: str) -> None:
+        path = self._root / key
+        with self._refusing(), suppress(FileNotFoundError), _opened(path.parent) as directory:
+            disk.remove(directory, path.name)
+            disk.sync(directory)
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        with self._refusing(), suppress(FileNotFoundError), os.scandir(self._root / prefix) as entries:
+            yield from (prefix + entry.name for entry in entries)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise disk.refusal(error, self._root) from error
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
