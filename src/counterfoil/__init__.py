@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 # Each is loaded on first use, so that `counterfoil wrap` can start its server before it pays for the core.
 _HOMES = {
     "Artifact": "artifacts.catalog",
+    "ArtifactBackend": "artifacts.backends.protocol",
     "Attempt": "ledger.attempts",
     "AuditEntry": "access.audit",
     "Call": "ledger.standing",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from counterfoil.access.conversations import Conversation as Conversation
     from counterfoil.access.permissions import Caller as Caller
     from counterfoil.access.tokens import Token as Token
+    from counterfoil.artifacts.backends.protocol import ArtifactBackend as ArtifactBackend
     from counterfoil.artifacts.catalog import Artifact as Artifact
     from counterfoil.context.history import Entry as Entry
     from counterfoil.context.policy import Policy as Policy

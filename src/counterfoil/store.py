@@ -10,12 +10,12 @@ from counterfoil.access.conversations import Conversations
 from counterfoil.access.gate import Gate
 from counterfoil.access.permissions import Caller, keeper
 from counterfoil.access.tokens import Tokens, anonymous, authenticate
+from counterfoil.artifacts.backends.choosing import Choice, open_vault
 from counterfoil.artifacts.listing import newest_handles
 from counterfoil.artifacts.shelf import Artifacts
 from counterfoil.context import opening
 from counterfoil.context.builtins import DEFINITIONS
 from counterfoil.context.policy import Policy
-from counterfoil.db import connect
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.sessions import Ledger, SessionInfo, checked_name
 from counterfoil.ledger.settling import settle
@@ -53,6 +53,7 @@ class Store:
 
     def close(self) -> None:
         if not self._is_borrowed:
+            self._ledger.catalog.vault.close()
             self._ledger.db.close()
 
     def authenticate(self, token: str | None) -> "Store":
@@ -173,9 +174,19 @@ class Store:
 
 
 def open(
-    location: str | os.PathLike[str] | None = None, *, tenant: str = "default", limits: Limits | None = None
+    location: str | os.PathLike[str] | None = None,
+    *,
+    artifacts: Choice = None,
+    tenant: str = "default",
+    limits: Limits | None = None,
 ) -> Store:
-    """Open or create the store at `location`, or `COUNTERFOIL_STORE`, or in the user's state directory."""
+    """Open or create the store at `location`, or `COUNTERFOIL_STORE`, or in the user's state directory.
+
+    `artifacts`, or `COUNTERFOIL_ARTIFACTS`, says where a new store keeps their bytes: in a directory, at a
+    URL, in an `ArtifactBackend`, or by default in the "database". The store remembers it.
+    """
     limits = limits or Limits()
     tenant = checked_name(tenant, "tenant")
-    return Store(Ledger(connect(location, limits), tenant, limits))
+    if artifacts in (None, ""):
+        artifacts = os.environ.get("COUNTERFOIL_ARTIFACTS") or None
+    return Store(Ledger(open_vault(location, artifacts, limits), tenant, limits))

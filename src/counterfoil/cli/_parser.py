@@ -11,6 +11,7 @@ The function gets each argument by name and returns the exit status, or None for
 
 import argparse
 import inspect
+import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
@@ -39,6 +40,12 @@ class Parser(argparse.ArgumentParser):
             metavar="LOCATION",
             help="the store (default: $COUNTERFOIL_STORE, then your state directory)",
         )
+        self.add_argument(
+            "--artifacts",
+            dest="_artifacts",
+            metavar="BACKEND",
+            help="where a new store keeps artifacts: a directory, s3:// or redis:// (default: the database)",
+        )
         if reports:
             self.add_argument("--json", dest="as_json", action="store_true", help="answer in JSON")
         self.set_defaults(_function=function)
@@ -64,6 +71,8 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, argv: Sequence[str]) -> tuple[Command, dict[str, Any]]:
         options = vars(self.parse_args(argv))
+        if artifacts := options.pop("_artifacts", None):
+            os.environ["COUNTERFOIL_ARTIFACTS"] = artifacts  # which `counterfoil.open` reads
         return options.pop("_function"), options
 
     def error(self, message: str) -> NoReturn:

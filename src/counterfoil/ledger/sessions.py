@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from counterfoil.artifacts.catalog import Catalog, moment
-from counterfoil.db import Database, Transaction
+from counterfoil.artifacts.vault import Vault
+from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import records
 from counterfoil.ledger.events import Opened
@@ -43,9 +44,9 @@ def checked_name(name: object, what: str) -> str:
 class Ledger:
     """All that one tenant has in a store."""
 
-    def __init__(self, db: Database, tenant: str, limits: Limits) -> None:
-        self.db, self.tenant, self.limits = db, checked_name(tenant, "tenant"), limits
-        self.catalog = Catalog(db, tenant, limits)
+    def __init__(self, vault: Vault, tenant: str, limits: Limits) -> None:
+        self.db, self.tenant, self.limits = vault.db, checked_name(tenant, "tenant"), limits
+        self.catalog = Catalog(vault.db, tenant, limits, vault)
         self._journals: weakref.WeakValueDictionary[int, Journal] = weakref.WeakValueDictionary()
         self._warm: deque[Journal] = deque(maxlen=_WARM_SESSIONS)  # keeps their folds between uses
         self._others: dict[str, Ledger] = {}
@@ -55,7 +56,7 @@ class Ledger:
         if tenant == self.tenant:
             return self
         return self._others.get(tenant) or self._others.setdefault(
-            tenant, Ledger(self.db, tenant, self.limits)
+            tenant, Ledger(self.catalog.vault, tenant, self.limits)
         )
 
     def journal(self, session_id: int, name: str) -> Journal:
