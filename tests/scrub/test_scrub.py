@@ -139,6 +139,14 @@ def test_recalled_pages_that_share_the_secret_between_them_lose_it(store):
     assert_no_part_left(store, size=6)
 
 
+def test_a_preview_keeps_what_only_resembles_the_secret(store, session):
+    other = f"{SECRET[:20]}-another-key"
+    session.add(chat.asks(("a", "log", {})))
+    session.run_pending({"log": lambda: f"{other}\n{SECRET}\n{FILLER}"})
+    store.scrub(SECRET)
+    assert f"{other}\n{MARK}\n" in chat.results_in(session.view())[0]
+
+
 def test_the_stub_of_a_deleted_artifact_loses_its_part(store, session):
     stub = session.call("log", lambda: "." * 1_500 + SECRET * 1_000)
     store.artifacts.delete(stub.handle)

@@ -18,7 +18,7 @@ _COLOURS = r"(?:(?:\x1b|\\+u001[bB])\[[0-9;]*[mK])*"  # grep colours the part th
 _WIDE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 _NULS = (r"\u0000", r"\\u0000", r"\x00", "␀")  # as they look once UTF-16 has been taken for UTF-8
 _TELLING_LINE = re.compile(r"^[ \t]*(\S{16,})[ \t]*$", re.MULTILINE)
-_SHORTEST_IN_BASE64 = 8
+_TELLING_VARIETY = _SHORTEST_IN_BASE64 = 8
 
 
 class Hit(NamedTuple):
@@ -34,7 +34,7 @@ class Spellings:
         # A listing or a diff takes a key file apart, so each of its long lines is a secret too.
         whole = secret.replace("\r\n", "\n")
         self.texts = list(dict.fromkeys([whole, *_unescaped(whole)]))
-        lines = [line for text in self.texts for line in _TELLING_LINE.findall(text)]
+        lines = [line for text in self.texts for line in _TELLING_LINE.findall(text) if _is_varied(line)]
         sought = list(dict.fromkeys([*self.texts, *lines]))
         self._twins = {twin: mark for text in sought for twin, mark in _twins(text)}
         options = re2.Options()
@@ -74,6 +74,11 @@ def spliced(data: bytes, hits: Iterable[Hit]) -> bytes:
             pieces += (data[at:start], replacement)
         at = max(at, end)
     return b"".join([*pieces, data[at:]])
+
+
+def _is_varied(line: str) -> bool:
+    """A row of dashes gives nothing away."""
+    return len(set(line)) >= _TELLING_VARIETY
 
 
 def _unescaped(secret: str) -> Iterator[str]:

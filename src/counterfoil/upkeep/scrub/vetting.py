@@ -10,7 +10,7 @@ from counterfoil.context.policy import Policy, ToolPolicy
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.events import KINDS
 
-_SHORTEST, _LONGEST = 4, 16_384
+_SHORTEST, _LONGEST = 4, 8_192  # the pattern for a longer one outgrows its automaton
 
 # The words that give messages and results their structure.
 _STRUCTURE = """
