@@ -54,7 +54,7 @@ class Audit:
                 tests.append(("at_ms >= ?", (int(since.timestamp() * 1000),)))
             if action is not None:
                 family = f"{_printable(action)}."
-                tests.append(("substr(action || '.', 1, ?) = ?", (len(family), family)))
+                tests.append((f"substr(action || '.', 1, {len(family):d}) = ?", (family,)))
             if key is not None:
                 tests.append(("key = ?", (_printable(key),)))
             if refused:
