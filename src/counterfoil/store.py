@@ -37,7 +37,7 @@ class Store:
         self._ledger, self._is_borrowed = ledger, caller is not None
         self.caller = caller or keeper(ledger.tenant)
         self._gate = Gate(ledger.db, self.caller)
-        self.artifacts = Artifacts(ledger.catalog)
+        self.artifacts = Artifacts(ledger.catalog, self._gate.operation)
         self.conversations = Conversations(self._gate, ledger.limits)
         self.tokens = Tokens(self._gate)
         self.audit = Audit(self._gate)
@@ -144,7 +144,8 @@ class Store:
         """Verify every checksum and reference, and name what is damaged. `reindex` rebuilds indexes first."""
         self.require("check")
         if reindex:
-            rebuild_indexes(self._ledger)
+            with self._gate.operation("check"):
+                rebuild_indexes(self._ledger)
         return check(self._ledger)
 
     def gc(self, *, dry_run: bool = False) -> GcReport:

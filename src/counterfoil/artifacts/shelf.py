@@ -1,17 +1,18 @@
 """`store.artifacts`: a program's own way to its tenant's artifacts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from datetime import timedelta
 
-from counterfoil.artifacts.catalog import Artifact, Catalog, Data
+from counterfoil.artifacts.catalog import HANDLE, Artifact, Catalog, Data
 from counterfoil.artifacts.recall import recall
 from counterfoil.artifacts.stubs import stub_for
 from counterfoil.errors import CounterfoilError
 
 
 class Artifacts:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, as_owner: Callable[..., AbstractContextManager[None]]) -> None:
+        self._catalog, self._as_owner = catalog, as_owner
 
     def put(
         self,
@@ -53,15 +54,17 @@ class Artifacts:
 
     def delete(self, handle: str) -> bool:
         """End a handle for good, and say whether it worked until now. `gc` returns the space."""
-        try:
-            self._catalog.open(handle)
-        except CounterfoilError as error:
-            if error.code in ("not_found", "deleted"):
-                return False
-            if error.code != "damaged":
-                raise
-        with self._catalog.db.write() as tx:
-            return self._catalog.delete(tx, handle)
+        is_handle = isinstance(handle, str) and HANDLE.fullmatch(handle)
+        with self._as_owner("artifacts.delete", handle if is_handle else None):
+            try:
+                self._catalog.open(handle)
+            except CounterfoilError as error:
+                if error.code in ("not_found", "deleted"):
+                    return False
+                if error.code != "damaged":
+                    raise
+            with self._catalog.db.write() as tx:
+                return self._catalog.delete(tx, handle)
 
 
 def _span(lifetime: float | timedelta | None) -> timedelta | None:
