@@ -36,15 +36,16 @@ def _read_elsewhere(path):
     return subprocess.run(["cat", path], capture_output=True, check=True).stdout
 
 
-def traces(directory, *texts):
-    """The names of the files that hold any of the texts, in any encoding, compressed or not."""
+def holds(data, *texts):
+    """Whether the bytes hold any of the texts, in any encoding, compressed or not."""
     wanted = [text.encode(encoding, "surrogatepass") for text in texts for encoding in _ENCODINGS]
-    return sorted(
-        path.name
-        for path in Path(directory).rglob("*")
-        if path.is_file()
-        and any(form in data for data in _unpacked(_read_elsewhere(path)) for form in wanted)
-    )
+    return any(form in piece for piece in _unpacked(data) for form in wanted)
+
+
+def traces(directory, *texts):
+    """The names of the files that hold any of the texts."""
+    files = [path for path in Path(directory).rglob("*") if path.is_file()]
+    return sorted(path.name for path in files if holds(_read_elsewhere(path), *texts))
 
 
 @contextmanager
