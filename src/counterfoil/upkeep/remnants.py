@@ -37,6 +37,11 @@ _GONE = Output(
 )
 
 
+def keys_of(event: Requested) -> set[bytes]:
+    """The identities that count across sessions, as an id does not."""
+    return set(event.identities) - {digest("id", event.id)}
+
+
 class Requests:
     """What is needed of a session's requests, which is none of their content."""
 
@@ -48,7 +53,7 @@ class Requests:
         for record in records:
             event = cast(Requested, record.event)
             self.calls[event.ref] = (event.tool, event.request)
-            for name in set(event.identities) - {digest("id", event.id)}:
+            for name in keys_of(event):
                 self.keys[name] = (event.ref, event.request)
 
     def note_from_index(self, tx: Transaction, session_id: int) -> None:

@@ -1,0 +1,46 @@
+"""Make a session from a Claude Code or Codex log, or from OpenAI or Anthropic messages.
+
+The kind of file is detected. What is sound is imported, and the rest is reported. A call that has no result
+in the file is recorded as unknown.
+
+Examples:
+  counterfoil import ~/.claude/projects/-work-app/3f2a.jsonl --session fix-login
+  counterfoil import messages.json
+  counterfoil export fix-login --store ./old | counterfoil import - --session fix-login
+"""
+
+from counterfoil import open as open_store
+from counterfoil.cli._files import add_format, source
+from counterfoil.cli._output import counted, note, one_line, print_json, progress, say
+from counterfoil.cli._parser import Parser
+
+_LINES_SHOWN = 5
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("file", metavar="FILE", help="JSON or JSON Lines; - for standard input")
+    parser.add_argument(
+        "--session", "--name", metavar="NAME", help="the new session (default: the file's name)"
+    )
+    add_format(parser)
+    parser.takes_tenant()
+    parser.runs(import_)
+
+
+def import_(
+    file: str, session: str | None, format: str | None, tenant: str, location: str | None, as_json: bool
+) -> None:
+    with open_store(location, tenant=tenant) as store, progress("Importing"):
+        report = store.import_(source(file), name=session, format=format)
+    if as_json:
+        print_json(report)
+        return
+    say(f"Imported {counted(report.messages, 'message')} as {one_line(report.session)} ({report.format}).")
+    if report.unknown_calls:
+        note(f"Recorded as unknown: {counted(report.unknown_calls, 'call')} with no result in the file.")
+    if report.omissions:
+        note("Left out or mended:")
+    for omission in report.omissions:
+        lines = ", ".join(map(str, omission.lines[:_LINES_SHOWN]))
+        more = ", ..." if len(omission.lines) > _LINES_SHOWN else ""
+        note(f"{omission.count:>7,}  {omission.reason} (line{'s' * (len(omission.lines) > 1)} {lines}{more})")

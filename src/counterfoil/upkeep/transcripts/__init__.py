@@ -1,0 +1,1 @@
+"""Transcripts in files: importing, exporting and pricing them."""

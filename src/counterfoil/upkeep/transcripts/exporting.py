@@ -1,0 +1,45 @@
+"""`export`: a session's messages as JSON or JSON Lines, which `import` reads back."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from counterfoil.context.formats.base import Message
+from counterfoil.context.transcript import Transcript
+from counterfoil.upkeep import user_files
+from counterfoil.values import strict
+
+
+def export(
+    transcript: Transcript, file: user_files.File, store: Path | None, *, history: bool, lines: bool | None
+) -> int:
+    if lines is None:
+        lines = isinstance(file, str | os.PathLike) and Path(file).suffix.lower() in (".jsonl", ".ndjson")
+    messages: Iterable[Message | None] = (
+        (entry.message for entry in transcript.history(None, whole=True))
+        if history
+        else transcript.view(False)
+    )
+    count = 0
+
+    def pieces() -> Iterator[bytes]:
+        nonlocal count
+        for count, message in enumerate(filter(None, messages), 1):
+            yield (
+                _encoded(message) + b"\n" if lines else (b"[\n" if count == 1 else b",\n") + _encoded(message)
+            )
+        if not lines:
+            yield b"\n]\n" if count else b"[]\n"
+
+    user_files.write(file, pieces(), store)
+    return count
+
+
+def _encoded(message: Message) -> bytes:
+    """Strict JSON. A lone surrogate is kept, as its escape."""
+    try:
+        text = json.dumps(message, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError):
+        text = json.dumps(strict(message), ensure_ascii=False)
+    return text.encode("utf-8", "backslashreplace")

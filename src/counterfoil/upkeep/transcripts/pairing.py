@@ -1,0 +1,103 @@
+"""Sorting a log's messages into turns, so that every result follows its call."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from counterfoil.context.formats.base import Format, Given, Spoken
+from counterfoil.errors import CounterfoilError
+from counterfoil.upkeep.transcripts.log import Item
+from counterfoil.upkeep.transcripts.omissions import Omissions
+
+
+@dataclass(eq=False)
+class Turn:
+    """A reply of the model's, and all up to its next. The first turn has no reply."""
+
+    reply: list[Item] = field(default_factory=list)
+    after: list[Item] = field(default_factory=list)
+    owed: Counter[str] = field(default_factory=Counter)  # the ids of calls that have no result
+
+    @property
+    def items(self) -> list[Item]:
+        return self.reply + self.after
+
+
+def in_turns(items: Sequence[Item], format: Format, max_depth: int, omissions: Omissions) -> list[Turn]:
+    turns = [Turn()]
+    asked_in: dict[str, Turn] = {}
+    for item in _less_halves(items, omissions):
+        try:
+            parts = format.parts(item.message, max_depth)
+        except CounterfoilError as error:
+            omissions.note(item.line, reason_for(error))
+            continue
+        replies = [part for part in parts if isinstance(part, Spoken) and part.by_model]
+        if not replies:
+            _place(item, [part for part in parts if isinstance(part, Given)], turns[-1], asked_in, omissions)
+            continue
+        if replies[0].continues is False or turns[-1].after or not turns[-1].reply:
+            turns.append(Turn())
+        turns[-1].reply.append(item)
+        for wish in (wish for part in replies for wish in format.wishes(part.message)):
+            turns[-1].owed[wish.id] += 1
+            asked_in[wish.id] = turns[-1]
+    return turns
+
+
+def _less_halves(items: Sequence[Item], omissions: Omissions) -> Iterator[Item]:
+    """Items of the Responses API's own tools are not calls to a session, but they too must come in pairs."""
+    halves = [_half(item) for item in items]
+    present = set(halves)
+    for item, half in zip(items, halves, strict=True):
+        if half and (half[0], not half[1]) not in present:
+            omissions.note(item.line, "half of a call to one of the provider's own tools")
+        else:
+            yield item
+
+
+def _half(item: Item) -> tuple[str, bool] | None:
+    """The call's id, and whether this is its output."""
+    kind, id = item.message.get("type"), item.message.get("call_id")
+    if kind == "local_shell_call_output":
+        id = id or item.message.get("id")
+    if (
+        not isinstance(kind, str)
+        or not isinstance(id, str)
+        or kind.startswith(("function_call", "custom_tool"))
+    ):
+        return None
+    return (id, kind.endswith("_output")) if kind.endswith(("_call", "_output")) else None
+
+
+def _place(
+    item: Item, results: list[Given], now: Turn, asked_in: dict[str, Turn], omissions: Omissions
+) -> None:
+    homes = [_home_of(result.id, item.line, asked_in, omissions) for result in results]
+    if all(home is now for home in homes):
+        now.after.append(item)
+    elif item.message.get("role") != "user":  # the message is one result
+        if homes[0]:
+            homes[0].after.append(item)
+    else:
+        blocks: dict[Turn | None, list[object]] = {}
+        homes.reverse()
+        for block in item.message["content"]:
+            blocks.setdefault(homes.pop() if block.get("type") == "tool_result" else now, []).append(block)
+        for home, content in blocks.items():
+            if home:
+                home.after.append(item._replace(message=item.message | {"content": content}))
+
+
+def _home_of(id: str, line: int, asked_in: dict[str, Turn], omissions: Omissions) -> Turn | None:
+    turn = asked_in.get(id)
+    if turn is None or not turn.owed[id]:
+        omissions.note(line, "a second result for one call" if turn else "a result that no call asked for")
+        return None
+    turn.owed[id] -= 1
+    return turn
+
+
+def reason_for(error: CounterfoilError) -> str:
+    problem = error.message.removeprefix("A message cannot be added: ").split(". ")[0].rstrip(".")
+    return f"an unsound message: {problem[:1].lower()}{problem[1:]}"
