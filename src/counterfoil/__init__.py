@@ -34,6 +34,7 @@ _HOMES = {
     "Workspace": "workspace.workspace",
     "current_call": "ledger.attempts",
     "open": "store",
+    "replay": "upkeep.transcripts.replaying",
 }
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from counterfoil.session import Session as Session
     from counterfoil.store import Store as Store
     from counterfoil.store import open as open
+    from counterfoil.upkeep.transcripts.replaying import replay as replay
     from counterfoil.workspace.receipts import Receipt as Receipt
     from counterfoil.workspace.replies import Reply as Reply
     from counterfoil.workspace.workspace import Workspace as Workspace

@@ -159,6 +159,7 @@ class Session:
     resolve = _twin(SyncSession.resolve)
     recall = _twin(SyncSession.recall)
     receipts = _twin(SyncSession.receipts)
+    export = _twin(SyncSession.export)
 
     async def workspace(self, mounts: Mounts | None = None, **how: Any) -> "Workspace":
         return Workspace(await _in_thread(partial(self.sync.workspace, mounts, **how)))
@@ -298,6 +299,7 @@ class Store:
     resolve = _twin(SyncStore.resolve)
     scrub = _twin(SyncStore.scrub)
     check = _twin(SyncStore.check)
+    import_ = _twin(SyncStore.import_)
     gc = _twin(SyncStore.gc)
     delete = _twin(SyncStore.delete)
     require = _twin(SyncStore.require)

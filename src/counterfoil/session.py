@@ -27,6 +27,7 @@ from counterfoil.workspace.receipts import Receipt
 from counterfoil.workspace.session_files import SessionFiles
 
 if TYPE_CHECKING:
+    from counterfoil.upkeep.user_files import File
     from counterfoil.workspace.opening import Mounts
     from counterfoil.workspace.workspace import Workspace
 
@@ -235,6 +236,16 @@ class Session:
     def receipts(self, *, before: int | None = None, limit: int | None = None) -> list[Receipt]:
         """The session's committed edits, newest first. `before` is a position."""
         return self._files.receipts(before, limit)
+
+    def export(self, file: "File", *, history: bool = False, lines: bool | None = None) -> int:
+        """Write the view, or with `history` every message whole, and return how many messages that is.
+
+        It is a JSON list, or JSON Lines with `lines` or if the file's name ends in .jsonl.
+        """
+        from counterfoil.upkeep.transcripts.exporting import export
+
+        with self._gate.operation("export", self.name):
+            return export(self._transcript, file, self._ledger.db.directory, history=history, lines=lines)
 
 
 def _run(attempt: Attempt | None, tool: Callable[[], Any]) -> Result:

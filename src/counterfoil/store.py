@@ -28,6 +28,8 @@ from counterfoil.upkeep.deleting import Age, DeleteReport, delete
 
 if TYPE_CHECKING:
     from counterfoil.upkeep.scrub import ScrubReport
+    from counterfoil.upkeep.transcripts.importing import ImportReport
+    from counterfoil.upkeep.user_files import File
 
 
 class Store:
@@ -147,6 +149,21 @@ class Store:
             with self._gate.operation("check"):
                 rebuild_indexes(self._ledger)
         return check(self._ledger)
+
+    def import_(
+        self,
+        file: "File",
+        *,
+        name: str | None = None,
+        format: str | None = None,
+        policy: Policy | None = None,
+    ) -> "ImportReport":
+        """Make a session, named after the file, from a Claude Code or Codex log or a provider's messages."""
+        from counterfoil.upkeep.transcripts.importing import import_file, name_for
+
+        name = name_for(file, name)
+        with self._gate.operation("import", name):
+            return import_file(self._ledger, file, name, format, policy or Policy())
 
     def gc(self, *, dry_run: bool = False) -> GcReport:
         """Remove what nothing can reach and artifacts whose lifetime has ended, and give the space back."""

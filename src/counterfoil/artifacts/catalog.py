@@ -45,7 +45,7 @@ class Artifact:
     session: str | None = None
 
 
-_DETAILS = ("content_type", "label", "kind", "tool", "server", "session")
+DETAILS = ("content_type", "label", "kind", "tool", "server", "session")
 
 
 def random_name(chars: int) -> str:
@@ -72,7 +72,7 @@ class Draft:
         """Make the handle work when `tx` commits. A `loose` artifact is kept though no event names it."""
         now_ms = tx.now_ms()
         expires_ms = None if self._lifetime is None else now_ms + self._lifetime // timedelta(milliseconds=1)
-        details = {name: value for name in _DETAILS if (value := getattr(self.artifact, name)) is not None}
+        details = {name: value for name in DETAILS if (value := getattr(self.artifact, name)) is not None}
         tx.run(
             "INSERT INTO artifacts (tenant, handle, body, loose, created_ms, expires_ms, details)"
             " VALUES (?, ?, ?, ?, ?, ?, ?)",

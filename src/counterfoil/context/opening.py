@@ -12,16 +12,21 @@ from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.sessions import Ledger
 
 
-def create(ledger: Ledger, name: str, format: str, policy: Policy) -> None:
-    """Does nothing if a rival has created it first."""
+def opened(format: str, policy: Policy) -> Opened:
     format_named(format)
     tools = [
         {"name": tool, "description": description, "schema": schema}
         for tool, (description, schema) in DEFINITIONS.items()
         if tool != RESOLVE_CALL or policy.resolve_call
     ]
+    return Opened(format=format, tools=tools, policy=remembered(policy))
+
+
+def create(ledger: Ledger, name: str, format: str, policy: Policy) -> None:
+    """Does nothing if a rival has created it first."""
+    first = opened(format, policy)
     with ledger.db.write() as tx:
-        ledger.create(tx, name, Opened(format=format, tools=tools, policy=remembered(policy)))
+        ledger.create(tx, name, first)
 
 
 def resume(journal: Journal, format: str | None, policy: Policy | None) -> tuple[Opened, Policy]:
