@@ -22,6 +22,16 @@ _LARGEST_INLINE_VALUE_BYTES = 256 * 1024
 _RECALL_UNDER_ANY_PREFIX = re.compile(r"(?i)(?:^|[^a-z])recall$")
 
 
+def is_recall(tool: str) -> bool:
+    return _RECALL_UNDER_ANY_PREFIX.search(tool) is not None
+
+
+class Illustrated(str):
+    """A result whose value is this text, and of which the model sees these content blocks."""
+
+    blocks: list[Any]
+
+
 class Stub(NamedTuple):
     handle: str
     text: str
@@ -58,7 +68,7 @@ class Outputs:
         if len(text) <= self._inline_chars:
             return False
         # Behind another stub a recalled page could never be read. It may arrive escaped inside JSON.
-        is_page = _RECALL_UNDER_ANY_PREFIX.search(self._tool) and HANDLE.search(text, 0, 1_000)
+        is_page = is_recall(self._tool) and HANDLE.search(text, 0, 1_000)
         return not (is_page and len(text) <= 2 * self._catalog.limits.recall_chars)
 
     def attach(self, data: Data, max_chars: int | None = None, **details: Any) -> Stub:
@@ -78,6 +88,8 @@ class Outputs:
 
     def of(self, value: Any, content: Content | None = None) -> Output:
         """The model sees `content`, which is text or provider's blocks, or else the value itself."""
+        if content is None and isinstance(value, Illustrated):
+            content = value.blocks
         if content is None or (content is value and isinstance(value, str)):
             output = self._of_value(self._storable(value))
         else:

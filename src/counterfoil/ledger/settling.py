@@ -131,7 +131,7 @@ def reconcile(ledger: Ledger, unknown: Standing, find_out: Callable[[Call], Any]
     try:
         found = find_out(call)
         if inspect.isawaitable(found):
-            found = _wait_for(found)
+            found = wait_for(found)
     except Exception:
         _log.warning("Reconciling %s failed, so it stays unknown.", call.key, exc_info=True)
         return
@@ -152,7 +152,7 @@ def reconcile(ledger: Ledger, unknown: Standing, find_out: Callable[[Call], Any]
             raise
 
 
-def _wait_for(awaitable: Awaitable[Any]) -> Any:
+def wait_for(awaitable: Awaitable[Any]) -> Any:
     import asyncio
 
     async def value() -> Any:
