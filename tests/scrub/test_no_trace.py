@@ -2,10 +2,12 @@
 
 import json
 import os
+import pty
 import random
 import stat
+import subprocess
 import threading
-from contextlib import ExitStack
+from contextlib import closing, suppress
 
 import apsw
 import pytest
@@ -13,9 +15,9 @@ import pytest
 import counterfoil
 from counterfoil.artifacts.scrub_mark import SCRUB_MARK as MARK
 from tests.support import chat
-from tests.support.cli import cli
+from tests.support.cli import COUNTERFOIL, cli
 from tests.support.crashes import FAULTS, crashes
-from tests.support.privacy import held_open, traces
+from tests.support.privacy import held_open, refused, traces
 
 SECRET = 'made-up "9Zq7Kx2Lm4" é'
 CORE = "9Zq7Kx2Lm4"  # in every escaped form too
@@ -64,6 +66,32 @@ def test_after_the_command_the_secret_is_in_no_file_and_no_decompressed_body(sto
     assert [(entry.key, entry.outcome) for entry in store.audit.entries(action="scrub")] == [(None, "ok")]
 
 
+def test_on_a_terminal_the_secret_is_not_shown_and_nothing_changes_without_a_yes(store, home):
+    leak(store)
+    for answer, status, is_left in (("", 1, True), ("y", 0, False)):
+        ours, theirs = pty.openpty()
+        ends = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+        with subprocess.Popen(
+            [*COUNTERFOIL, "scrub", "--store", home], start_new_session=True, **ends
+        ) as child:
+            os.close(theirs)
+            shown = b""
+            for prompt, typed in ((b"not shown): ", SECRET), (b"[y/N]", answer)):
+                while prompt not in shown:
+                    shown += os.read(ours, 65536)
+                os.write(ours, f"{typed}\n".encode())
+            with suppress(OSError):  # how Linux reports the end
+                while data := os.read(ours, 65536):
+                    shown += data
+        os.close(ours)
+        assert b"The secret is in 4 events" in shown
+        assert (child.returncode, CORE.encode() in shown, bool(traces(home, CORE))) == (
+            status,
+            False,
+            is_left,
+        )
+
+
 def test_a_reader_that_pins_the_log_is_reported_and_a_second_scrub_finishes(store, home):
     leak(store)
     reader = apsw.Connection(str(home / "counterfoil.db"))
@@ -102,15 +130,22 @@ def test_an_agent_goes_on_working_through_a_scrub(store, home):
 
 def test_damage_is_named_and_the_rest_is_scrubbed(store, home):
     handle = leak(store)
-    with ExitStack() as closing:
-        raw = apsw.Connection(str(home / "counterfoil.db"))
-        closing.callback(raw.close)
+    with closing(apsw.Connection(str(home / "counterfoil.db"))) as raw:
         raw.execute("UPDATE events SET checksum = 0 WHERE position = 2; UPDATE chunks SET checksum = 0")
     problems = " ".join(store.scrub(SECRET).problems)
     assert handle in problems
     assert "Event 2 of the session 'leaky' is damaged" in problems
     assert store.calls()[0].arguments == {"key": MARK}
     assert MARK in store.conversations.read("doc:a", "1")
+
+
+def test_a_damaged_conversation_is_refused_and_named_by_check(store, home):
+    store.conversations.write("doc:a", "1", "1")
+    with closing(apsw.Connection(str(home / "counterfoil.db"))) as raw:
+        raw.execute("UPDATE conversations SET checksum = 0")
+    with refused("damaged"):
+        store.conversations.read("doc:a", "1")
+    assert store.check().problems == ["conversation 1 under doc:a: it fails its checksum"]
 
 
 def test_removed_conversations_leave_no_trace_however_their_rows_were_moved_about(store, home):

@@ -9,6 +9,7 @@ from counterfoil.artifacts.chunks import CHUNK_BYTES
 from counterfoil.artifacts.scrub_mark import SCRUB_MARK as MARK
 from tests.support import chat
 from tests.support.privacy import refused
+from tests.support.unknown import cut_off
 
 SECRET = "sk-made-up-9Zq7Kx2Lm4Np8Rt6Vw0Yb3"
 FILLER = "".join(f"line {number} of the log\n" for number in range(3_000))
@@ -102,6 +103,14 @@ def test_an_unknown_call_stays_held_back(store, session):
     store.scrub(SECRET)
     assert session.call("send", never, {"token": SECRET}).code == "held_back"
     assert store.calls(status="unknown")[0].arguments == {"token": MARK}
+
+
+def test_a_check_that_looks_for_the_mark_cannot_declare_a_call_undone(store):
+    sent = [SECRET]
+    policy = counterfoil.Policy(tools={"send": {"reconcile": lambda call: call.arguments["text"] in sent}})
+    cut_off(store.session("s"), text=SECRET)
+    store.scrub(SECRET)
+    assert store.session("s", policy=policy).call("send", never, {"text": SECRET}).status == "unknown"
 
 
 def test_a_pending_call_is_never_run_with_the_mark_for_the_secret(store, session):

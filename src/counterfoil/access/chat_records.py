@@ -3,8 +3,10 @@
 import json
 import re
 import zlib
+from collections.abc import Iterator
 
 from counterfoil.artifacts.chunks import compress, decompress
+from counterfoil.db import Database
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import Limits
 
@@ -106,8 +108,21 @@ def sealed(data: bytes) -> tuple[int, int, bytes]:
     return len(data), zlib.crc32(compressed), compressed
 
 
-def unsealed(checksum: int, compressed: object) -> bytes:
-    if not isinstance(compressed, bytes) or zlib.crc32(compressed) != checksum:
+def _is_whole(checksum: int, compressed: object) -> bool:
+    return isinstance(compressed, bytes) and zlib.crc32(compressed) == checksum
+
+
+def damaged_records(db: Database, tenant: str) -> Iterator[tuple[str, str]]:
+    """The key and id of each."""
+    with db.read() as tx:
+        for key, id in tx.all("SELECT key, id FROM conversations WHERE tenant = ?", tenant):
+            sql = "SELECT checksum, data FROM conversations WHERE tenant = ? AND key = ? AND id = ?"
+            if not all(_is_whole(*row) for row in tx.all(sql, tenant, key, id)):
+                yield key, id
+
+
+def unsealed(checksum: int, compressed: bytes) -> bytes:
+    if not _is_whole(checksum, compressed):
         raise CounterfoilError(
             "damaged", "The record fails its checksum. Write it again, delete it, or restore a backup."
         )

@@ -90,7 +90,7 @@ def read(key: str, id: str, tenant: str, location: str | None, as_json: bool) ->
     elif sys.stdout.isatty():
         say(text.removesuffix("\n"))
     else:
-        sys.stdout.buffer.write(text.encode("utf-8", "surrogatepass"))
+        sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
 
 
 def list_records(key: str, tenant: str, location: str | None, as_json: bool) -> None:

@@ -17,7 +17,8 @@ from counterfoil.upkeep.scrub.report import Job
 from counterfoil.upkeep.scrub.spellings import spliced
 from counterfoil.values import pack, unpack
 
-_LARGEST_HELD_BYTES = 16 * MIB  # but for a value, which its reader holds whole too
+# Larger bodies are streamed, with no regard for their syntax. A packed value cannot be.
+_LARGEST_HELD_BYTES, _LARGEST_HELD_JSON_BYTES = 16 * MIB, 128 * MIB
 
 
 @dataclass
@@ -98,7 +99,8 @@ class Bodies:
             self._job.problem(f"The artifact {handle} is damaged. Delete it, then scrub again.")
 
     def _is_held(self, seen: _Seen) -> bool:
-        return seen.is_packed or seen.is_json or seen.body.size_bytes <= _LARGEST_HELD_BYTES
+        most = _LARGEST_HELD_JSON_BYTES if seen.is_json else _LARGEST_HELD_BYTES
+        return seen.is_packed or seen.body.size_bytes <= most
 
     def _erased(self, seen: _Seen, data: bytes) -> bytes:
         if seen.is_packed:

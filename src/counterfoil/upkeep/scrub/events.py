@@ -29,6 +29,7 @@ _KEPT = frozenset(
 _NAMES = ("id", "tool")
 _IN_A_PROVIDERS_FORM = ("message", "shown", "blocks", "fields")
 _WHOSE_NUMBERS_STAY = ("policy", "usage", "tools", "ask", "path")
+_MAY_YET_RUN = ("pending", "interrupted", "suspended")
 _PAGE = 200
 _NOT_RUN = "its arguments held a secret, which the owner has removed. Make the call again if it is needed."
 
@@ -136,7 +137,7 @@ class Events:
         for ask in list(writer.folded(Timeline).round):
             arguments = ask.wish.arguments
             is_tainted = ask.output is None and self._job.eraser.value(arguments) is not arguments
-            if is_tainted and runner.rounds.status(writer.tx, ask) in ("pending", "interrupted"):
+            if is_tainted and runner.rounds.status(writer.tx, ask) in _MAY_YET_RUN:
                 runner.rounds.refuse(writer, ask, "scrubbed", _NOT_RUN)
 
     def _put(self, tx: Transaction, journal: Journal, positions: list[int]) -> None:

@@ -89,7 +89,7 @@ def list_records(asked: Asked) -> Response:
 def read_record(asked: Asked) -> Response:
     """Get a record, byte for byte as it was written."""
     record = asked.store.conversations.get(asked.key, asked.id)
-    data = (record.text or "").encode("utf-8", "surrogatepass")
+    data = (record.text or "").encode("utf-8", "backslashreplace")  # JSON's own escape, for a lone surrogate
     return Response(data, headers=_etag(record), media_type="application/json")
 
 
