@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
+from counterfoil.artifacts.scrub_mark import SCRUB_MARK
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import index, wording
@@ -15,6 +16,7 @@ from counterfoil.ledger.outputs import Outputs
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.standing import Call, CallRow, Standing, describe, intent_of, is_ref, rows, standing
 from counterfoil.ledger.table import State
+from counterfoil.values import pack
 
 _log = logging.getLogger("counterfoil")
 
@@ -135,7 +137,8 @@ def reconcile(ledger: Ledger, unknown: Standing, find_out: Callable[[Call], Any]
     except Exception:
         _log.warning("Reconciling %s failed, so it stays unknown.", call.key, exc_info=True)
         return
-    if found is None:
+    # With a scrubbed argument it looked for something else, and to believe its no would repeat the effect.
+    if found is None or (found is False and SCRUB_MARK.encode() in pack(call.arguments)):
         return
     result = None if isinstance(found, bool) else found
     try:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from counterfoil.access.chat_records import damaged_records
 from counterfoil.artifacts.bodies import StoredBody
 from counterfoil.db.interface import Row, Transaction
 from counterfoil.db.scratch import Scratch
@@ -27,7 +28,7 @@ class CheckReport:
 
 def check(ledger: Ledger) -> CheckReport:
     report = CheckReport()
-    for part in (_check_database, _check_sessions, _check_artifacts):
+    for part in (_check_database, _check_sessions, _check_artifacts, _check_conversations):
         try:
             part(ledger, report)
         except CounterfoilError as error:
@@ -58,6 +59,11 @@ def _sessions(ledger: Ledger) -> list[Row]:
 
 def _check_database(ledger: Ledger, report: CheckReport) -> None:
     report.problems += [f"database: {problem}" for problem in ledger.db.problems()]
+
+
+def _check_conversations(ledger: Ledger, report: CheckReport) -> None:
+    for key, id in damaged_records(ledger.db, ledger.tenant):
+        report.problems.append(f"conversation {id} under {key}: it fails its checksum")
 
 
 def _check_sessions(ledger: Ledger, report: CheckReport) -> None:
