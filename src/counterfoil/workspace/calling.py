@@ -5,30 +5,32 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from counterfoil.errors import CounterfoilError
-from counterfoil.ledger.attempts import Attempt, current_call
+from counterfoil.ledger.attempts import current_call
 from counterfoil.ledger.requests import Result, parsed_arguments
 from counterfoil.values import strict, valid_unicode
 from counterfoil.workspace import tools
+from counterfoil.workspace.changes import DriftError
 from counterfoil.workspace.replies import Refusal, Reply, reply_to
+from counterfoil.workspace.session_files import SessionFiles
 
 Arguments = Mapping[str, Any] | str | None
-Begin = Callable[..., Attempt | None]
 
 
 @dataclass(frozen=True)
 class Caller:
     """`retried` answers from the receipt that a call has left, if it has left one."""
 
-    begin: Begin
+    files: SessionFiles
     dispatch: Callable[[tools.Arguments], Reply]
     retried: Callable[[str], Reply | None]
-    max_depth: int
 
     def call(self, tool: str, arguments: Arguments, id: str | None, key: str | None) -> Reply:
         try:
-            attempt = self.begin(tool, arguments, id, key=key, declared=_declared(tool), wait=True)
+            attempt = self.files.begin(tool, arguments, id=id, key=key, declared=_declared(tool), wait=True)
         except CounterfoilError as error:
-            return reply_to(error)
+            if isinstance(error, DriftError) and tool == "check_drift":
+                return _fit_to_send(self.dispatch(tools.CheckDrift()))
+            return _fit_to_send(reply_to(error))
         assert attempt
         with attempt:
             if attempt.result:
@@ -45,10 +47,12 @@ class Caller:
             # A call that was cut off may come again long after the window for retries has closed.
             reply = self.retried(call.key) if call.attempt > 1 and call.key else None
             reply = reply or self.dispatch(
-                tools.parsed_call(tool, parsed_arguments(arguments, self.max_depth))
+                tools.parsed_call(tool, parsed_arguments(arguments, self.files.ledger.limits.json_depth))
             )
         except CounterfoilError as error:
             reply = reply_to(error)
+        if reply.status == "denied":
+            self.files.audit_refusal(tool, reply.code or reply.status)
         return _fit_to_send(reply)
 
     def _answered(self, result: Result, *, is_keyed: bool) -> Reply:

@@ -13,8 +13,25 @@ from counterfoil.workspace.commits import POLL_SECONDS
 from counterfoil.workspace.events import Checked, CheckStatus
 from counterfoil.workspace.history import Edit, History
 from counterfoil.workspace.replies import Refusal, Reply, action, listed
+from counterfoil.workspace.table import MountTable
 
 _ENDING_BYTES = 1_500
+
+
+def check_commands(table: MountTable, commands: Mapping[str, str], allow_commands: bool) -> str:
+    """Refuse checks that could not run, and return the directory in which they do."""
+    if not isinstance(commands, Mapping) or not all(
+        isinstance(text, str) and text.strip() for check in commands.items() for text in check
+    ):
+        raise CounterfoilError(
+            "bad_check", 'Each check has a name and a command, like {"tests": "pytest -q"}.'
+        )
+    directory = next((location for location in table.locations.values() if location.startswith("/")), "")
+    if (commands or allow_commands) and not directory:
+        raise CounterfoilError(
+            "bad_check", "Checks run in a local directory, and none is mounted. Mount one."
+        )
+    return directory
 
 
 @dataclass(frozen=True)
@@ -24,14 +41,6 @@ class Checks:
     commands: Mapping[str, str]
     allow_commands: bool
     directory: str
-
-    def __post_init__(self) -> None:
-        for name, command in self.commands.items():
-            if not all(isinstance(text, str) and text.strip() for text in (name, command)):
-                raise CounterfoilError(
-                    "bad_check",
-                    f'A check has a name and a command, like {{"tests": "pytest -q"}}, unlike {name!r}.',
-                )
 
     def admit(self, check: str | None) -> None:
         if check and check not in self.commands and not self.allow_commands:
@@ -69,12 +78,15 @@ class Checks:
     def rerun(self, id: str, check: str | None) -> Reply:
         with self.journal.folded(History) as history:
             receipt = history.edit(id)
-            check = check or receipt.intent.check or next(reversed(receipt.checks), None)
+            own = receipt.intent.check or next(reversed(receipt.checks), None)
+            if receipt.position < history.restored_at and own not in self.commands:
+                own = None  # a command from a snapshot is not trusted
+        check = check or own
         if check is None and len(self.commands) == 1:
             [check] = self.commands
         if check is None:
             advice = f"Name one in `verify`: {listed(self.commands)}" if self.commands else "None is set up"
-            raise Refusal("invalid_input", "no_check", f"{id} was made without a check. {advice}.")
+            raise Refusal("invalid_input", "no_check", f"{id} has no check that can be run again. {advice}.")
         self.admit(check)
         self.run(receipt, check)
         text = f"Checked the files as they are now, for {id}. Nothing was edited."
@@ -137,4 +149,4 @@ class Checks:
 
 def _ending(output: bytes) -> str:
     end = output[-_ENDING_BYTES:].decode(errors="replace").rstrip()
-    return end if len(output) <= _ENDING_BYTES else end.partition("\n")[2] or end
+    return end if len(output) <= _ENDING_BYTES else "…" + end

@@ -51,6 +51,7 @@ def run(command: str, directory: str, *, seconds: float, most_bytes: int) -> End
         process = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHED, "sh", command],
             cwd=directory,
+            env={name: value for name, value in os.environ.items() if not _may_hold_password(name, value)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -65,6 +66,11 @@ def run(command: str, directory: str, *, seconds: float, most_bytes: int) -> End
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
     return Ended(exit_code, output.whole())
+
+
+def _may_hold_password(name: str, value: str) -> bool:
+    """What a check prints goes to the model."""
+    return name.startswith("COUNTERFOIL_") and "://" in value
 
 
 def _follow(process: subprocess.Popen[bytes], output: _Output, deadline: float) -> int | None:

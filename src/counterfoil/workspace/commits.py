@@ -4,7 +4,7 @@ import errno
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from counterfoil.artifacts.catalog import Draft, random_name
@@ -12,6 +12,7 @@ from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.attempts import enclosing_keys
 from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.sessions import Ledger
+from counterfoil.workspace.contents import stored_handle
 from counterfoil.workspace.events import EditCommitted, EditIntent, FileChange, Version
 from counterfoil.workspace.history import Edit, History
 from counterfoil.workspace.mounts import Changed, Content
@@ -24,8 +25,12 @@ POLL_SECONDS = 0.01
 
 @dataclass(frozen=True)
 class Plan:
+    """`unread` places get content that the session has not seen. `details` are fields of the intent."""
+
     changes: Sequence[Change]
     summary: str
+    unread: Collection[Place] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Committer:
@@ -66,16 +71,17 @@ class Committer:
     def commit(self, plan: Plan, **details: Any) -> Edit:
         """Carry out a plan whose places are locked. `details` are fields of the intent."""
         try:
-            intent = self._intend(plan, details)
+            intent = self._intend(plan, {**plan.details, **details})
         except CounterfoilError as error:
             raise _with_state(error, "Nothing was written.") from error
         edit = Unfinished(self._ledger, self._journal, self._table, intent, [c.place for c in plan.changes])
         try:
-            self._table.swap(plan.changes, intent.receipt)
+            written = self._table.swap(plan.changes, intent.receipt)
+            tokens = {path: (made.token, made.revision) for path, made in written.items() if any(made[1:])}
             if intent.removes:
                 self._table.tidy((), intent.receipt, intent.removes)
             with self._journal.write() as writer:
-                writer.append(EditCommitted(receipt=intent.receipt))
+                writer.append(EditCommitted(receipt=intent.receipt, tokens=tokens))
                 return writer.folded(History).edit(intent.receipt)
         except BaseException as error:
             state = edit.give_up(plan.changes, error.path if isinstance(error, Changed) else None)
@@ -95,7 +101,7 @@ class Committer:
             def version(content: Content | None, place: Place) -> Version | None:
                 if content is None:
                     return None
-                if (handle := self._stored(content)) is None:
+                if (handle := stored_handle(self._ledger.catalog, self._journal, content)) is None:
                     if content.sha256 not in drafts:
                         about: dict[str, Any] = {
                             "kind": "file",
@@ -109,12 +115,16 @@ class Committer:
                     sha256=content.sha256, handle=handle, is_link=content.is_link, mode=content.mode
                 )
 
+            is_whole = details["tool"] != "append"
             files = [
                 FileChange(
                     path=place.path,
+                    mount=place.prefix,
                     location=self._table.location_of(place),
                     before=version(before, place),
                     after=version(after, place),
+                    permits=place not in plan.unread,
+                    watched=is_whole and place not in plan.unread and place.prefix not in self._table.live,
                 )
                 for place, before, after in plan.changes
             ]
@@ -130,15 +140,6 @@ class Committer:
                     draft.publish(writer.tx)
                 writer.append(intent)
         return intent
-
-    def _stored(self, content: Content) -> str | None:
-        """A handle of this session that still holds just these bytes."""
-        with self._journal.folded(History) as history:
-            handle = history.handles.get(content.sha256)
-        with suppress(CounterfoilError):
-            if handle and self._ledger.catalog.open(handle)[0].sha256 == content.sha256:
-                return handle
-        return None
 
 
 def key_reused() -> Refusal:

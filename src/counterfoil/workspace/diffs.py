@@ -1,4 +1,4 @@
-"""Short diffs for replies. The work grows with the change, not with the file."""
+"""Diffs for replies and for drift. The work grows with the change, not with the file."""
 
 from collections.abc import Iterable
 from difflib import SequenceMatcher
@@ -7,6 +7,8 @@ _LINE_CHARS = 160
 _LINES_PER_SIDE = 12
 _MOST_LINES_TO_COMPARE = 400
 _DIFF_CHARS = 2_000
+_CONTEXT_LINES = 3
+_MOST_LINES_TO_DIFF = 5_000
 
 
 def of_replacement(text: str, start: int, old: str, new: str, line: int) -> list[str]:
@@ -64,10 +66,38 @@ def excerpt(line: str, around: int = 0) -> str:
     return ("…" if start else "") + line[start:end] + ("…" if end < len(line) else "")
 
 
-def shortened(rows: list[str]) -> str:
+def shortened(rows: list[str], most_chars: int = _DIFF_CHARS) -> str:
     chars = 0
     for index, row in enumerate(rows):
         chars += len(row) + 1
-        if chars > _DIFF_CHARS:
-            return "\n".join([*rows[:index], f"… {len(rows) - index:,} more lines of diff"])
+        if chars > most_chars:
+            return "\n".join([*rows[:index], f"… {len(rows) - index:,} more lines"])
     return "\n".join(rows)
+
+
+def unified(path: str, before: str, after: str) -> str:
+    """A unified diff, which says so where it leaves lines out."""
+    old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
+    if old == new:
+        return "Only the encoding or the line endings differ."
+    start = max(shared(old, new) - _CONTEXT_LINES, 0)
+    end = max(shared(reversed(old[start:]), reversed(new[start:])) - _CONTEXT_LINES, 0)
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    is_cut = max(len(old), len(new)) > _MOST_LINES_TO_DIFF
+    old, new = old[:_MOST_LINES_TO_DIFF], new[:_MOST_LINES_TO_DIFF]
+    rows = [f"--- {path}", f"+++ {path}"]
+    for group in SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES):
+        first, last = group[0], group[-1]
+        rows.append(
+            f"@@ -{_span(start + first[1], start + last[2])} +{_span(start + first[3], start + last[4])} @@"
+        )
+        for tag, old_start, old_end, new_start, new_end in group:
+            rows += [(" " if tag == "equal" else "-") + line for line in old[old_start:old_end]]
+            rows += ["+" + line for line in new[new_start:new_end] if tag != "equal"]
+    if is_cut:
+        rows.append(f"… not compared past line {start + _MOST_LINES_TO_DIFF:,}")
+    return "\n".join(rows)
+
+
+def _span(start: int, end: int) -> str:
+    return f"{start + (end > start)},{end - start}"

@@ -1,8 +1,8 @@
 """One edit from request to reply: is it a retry, is it permitted, does it match; then commit and check."""
 
-import errno
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from counterfoil.errors import CounterfoilError
@@ -13,91 +13,117 @@ from counterfoil.ledger.standing import rows
 from counterfoil.values import digest
 from counterfoil.workspace.checks import Checks
 from counterfoil.workspace.commits import Committer, Plan, key_reused
-from counterfoil.workspace.events import EditKeyed, MatchFailed
+from counterfoil.workspace.conflicts import require_reads, spend_budget
+from counterfoil.workspace.events import EditKeyed
 from counterfoil.workspace.history import Edit, History
-from counterfoil.workspace.mounts import hash_of
+from counterfoil.workspace.mounts import Content, hash_of
 from counterfoil.workspace.plans import Files, Misses, Proposal
-from counterfoil.workspace.replies import Refusal, Reply, action, listed
+from counterfoil.workspace.reading import Reader
+from counterfoil.workspace.replies import Refusal, Reply, listed, them
 from counterfoil.workspace.table import MountTable, Place
 
-_MISSES_SHOWN = 4
 
-
+@dataclass(frozen=True)
 class Editor:
-    def __init__(
-        self, ledger: Ledger, journal: Journal, table: MountTable, committer: Committer, checks: Checks
-    ) -> None:
-        self._ledger, self._journal, self._table = ledger, journal, table
-        self._committer, self._checks = committer, checks
+    ledger: Ledger
+    journal: Journal
+    table: MountTable
+    committer: Committer
+    reader: Reader
+    checks: Checks
 
     def run(self, proposal: Proposal, key: str | None, verify: str | None) -> Reply:
-        self._checks.admit(verify)
+        self.checks.admit(verify)
         key_digest = digest("edit", key) if key else None
-        with self._committer.owning() as owner:
-            with self._committer.locked(proposal.places):
-                files = {place: self._table.read(place) for place in proposal.places}
-                earlier, is_keyed = self._earlier(proposal, key_digest)
-                differing = self._differing(earlier, files) if earlier else []
+        with self.committer.owning() as owner:
+            with self._locked(proposal, key_digest) as (earlier, is_keyed):
+                files = _Files(self.reader)
+                differing = self._differing(earlier, files, proposal) if earlier else []
                 is_retry = earlier is not None and (is_keyed or not differing)
                 if earlier and is_retry:
                     receipt = earlier
                     if key_digest and not is_keyed:
-                        with self._journal.write() as writer:
+                        with self.journal.write() as writer:
                             writer.append(EditKeyed(receipt=earlier.id, key=key_digest))
                 else:
-                    self._require_reads(proposal, files)
                     naming = {"tool": proposal.tool, "fingerprint": proposal.fingerprint, "key": key_digest}
-                    plan = self._plan(proposal, files)
-                    receipt = self._committer.commit(plan, owner=owner, check=verify, **naming)
+                    plan = self._plan(proposal, {place: files[place] for place in proposal.places})
+                    receipt = self.committer.commit(plan, owner=owner, check=verify, **naming)
             # The locks are free by now, since a check may take minutes.
             if is_retry:
                 return self._replay(receipt, differing, verify)
             if verify:
                 with suppress(CounterfoilError):  # a check that cannot be recorded counts as interrupted
-                    self._checks.run(receipt, verify)
+                    self.checks.run(receipt, verify)
+        caveats = dict.fromkeys(self.table.mounts[place.prefix].caveat for place in proposal.places)
         text = f"{receipt.intent.summary}\nReceipt: {receipt.id}."
         if earlier:
             text += f" The same edit was also applied {self._age(earlier)} ago, as {earlier.id}."
-        return self._checks.reply(receipt, text, applied=True, replayed=False, prior_applied=bool(earlier))
+        said: dict[str, Any] = {"caveats": [*filter(None, caveats)]} if any(caveats) else {}
+        return self.checks.reply(
+            receipt, text, applied=True, replayed=False, prior_applied=bool(earlier), **said
+        )
 
     def retried(self, call: str) -> Reply | None:
         """Judge a call that comes again by the receipt that it left, in this session or, by key, another."""
-        self._committer.recover()
-        with self._ledger.db.read() as tx:
-            copies = rows(self._ledger, tx, "c.ref = ?", call)
+        self.committer.recover()
+        with self.ledger.db.read() as tx:
+            copies = rows(self.ledger, tx, "c.ref = ?", call)
         for copy in copies:
-            with self._ledger.journal(copy.session, copy.session_name).folded(History) as history:
+            with self.ledger.journal(copy.session, copy.session_name).folded(History) as history:
                 earlier = history.by_call.get(call)
             if earlier:
-                places = [self._table.place(file.path) for file in earlier.intent.files]
-                with self._committer.locked(places):
-                    differing = self._differing(earlier, {place: self._table.read(place) for place in places})
+                with self.committer.locked(self._places(earlier)):
+                    differing = self._differing(earlier, _Files(self.reader))
                 return self._replay(earlier, differing, None)
         return None
 
+    @contextmanager
+    def _locked(self, proposal: Proposal, key: bytes | None) -> Iterator[tuple[Edit | None, bool]]:
+        """Lock the edit's files and those of its earlier receipt, which for a directory may be others."""
+        places = set(proposal.places)
+        while True:
+            with self.committer.locked(places):
+                earlier, is_keyed = self._earlier(proposal, key)
+                if places.issuperset(more := self._places(earlier) if earlier else ()):
+                    yield earlier, is_keyed
+                    return
+            places.update(more)
+
+    def _places(self, edit: Edit) -> list[Place]:
+        return [self.table.place(file.path) for file in edit.intent.files]
+
     def _earlier(self, proposal: Proposal, key: bytes | None) -> tuple[Edit | None, bool]:
         """The receipt of the same edit under this key or within the window, and whether by its key."""
-        with self._journal.folded(History) as history:
+        with self.journal.folded(History) as history:
             keyed = history.by_key.get(key) if key else None
             same = history.by_fingerprint.get(proposal.fingerprint)
         if keyed and keyed.intent.fingerprint != proposal.fingerprint:
             raise key_reused()
         if keyed:
             return keyed, True
-        return same if same and self._is_recent(same.at_ms, self._now_ms()) else None, False
+        window_ms = self.ledger.limits.retry_window_seconds * 1000
+        return same if same and self._now_ms() - same.at_ms < window_ms else None, False
 
-    def _differing(self, earlier: Edit, files: Files) -> list[Place]:
+    def _differing(self, earlier: Edit, files: Files, proposal: Proposal | None = None) -> list[Place]:
         """The files that no longer match the receipt. Refuses unless the session has seen them."""
-        after = {file.path: file.hashes[1] for file in earlier.intent.files}
-        differing = [place for place, now in files.items() if hash_of(now) != after[place.path]]
-        with self._journal.folded(History) as history:
-            unseen = [p.shown for p in differing if not history.has_seen(p.path, hash_of(files[p]))]
+        # A directory that was moved or deleted may have other files by now.
+        after: dict[Place, str | None] = dict.fromkeys(
+            [*proposal.must_read, *proposal.carried] if proposal else ()
+        )
+        after.update(
+            zip(self._places(earlier), (file.hashes[1] for file in earlier.intent.files), strict=True)
+        )
+        now = {place: _hash_if_file(files, place) for place in after}
+        differing = [place for place in after if now[place] != after[place]]
+        with self.journal.folded(History) as history:
+            unseen = [p.shown for p in differing if not history.has_seen(p.path, now[p])]
         if unseen:
             raise Refusal(
                 "conflict",
                 "changed_after_edit",
                 f"This edit was already applied {self._age(earlier)} ago, as {earlier.id}, and "
-                f"{listed(unseen)} changed afterwards. Nothing was written now. Read {_them(unseen)} to see "
+                f"{listed(unseen)} changed afterwards. Nothing was written now. Read {them(unseen)} to see "
                 "whether anything is left to do.",
                 reads=unseen,
                 receipt=earlier.id,
@@ -107,7 +133,7 @@ class Editor:
         return differing
 
     def _replay(self, receipt: Edit, differing: list[Place], verify: str | None) -> Reply:
-        self._checks.wait_for(receipt)
+        self.checks.wait_for(receipt)
         text = f"Already applied {self._age(receipt)} ago, and not applied again."
         if differing:
             since = (
@@ -115,83 +141,27 @@ class Editor:
             )
             text += f" Since then {since}. To apply it anew, use a new key."
         text += f"\n{receipt.intent.summary}\nReceipt: {receipt.id}."
-        return self._checks.reply(
+        return self.checks.reply(
             receipt, text, asked=verify, applied=False, replayed=True, prior_applied=True
         )
 
-    def _require_reads(self, proposal: Proposal, files: Files) -> None:
-        unread: list[str] = []
-        changed: list[str] = []
-        with self._journal.folded(History) as history:
-            in_doubt = history.left_in_doubt.get(proposal.fingerprint, [])
-            for place in proposal.must_read:
-                now = files[place]
-                if now and now.is_link and proposal.tool in ("write_file", "edit_files"):
-                    raise self._table.refusal(place.shown, errno.ELOOP)
-                if now and not now.is_link and not history.has_seen(place.path, now.sha256):
-                    (changed if place.path in history.seen else unread).append(place.shown)
-        reads = changed + unread
-        if not reads:
-            return
-        sentences = [f"{listed(changed)} changed after you read {_them(changed)}."] if changed else []
-        sentences += [f"You have not read {listed(unread)}."] if unread else []
-        if in_doubt:
-            names = listed(map(self._table.shown, in_doubt))
-            sentences.append(f"An earlier try of this edit was cut off, and {names} may already hold it.")
-        sentences.append(f"Nothing was written. Read {_them(reads)} with read_file, then redo the edit.")
-        if changed:
-            raise Refusal("conflict", "file_changed", " ".join(sentences), reads=reads, applied=False)
-        raise Refusal("needs_read", "needs_read", " ".join(sentences), reads=reads, applied=False)
-
     def _plan(self, proposal: Proposal, files: Files) -> Plan:
+        with self.journal.folded(History) as history:
+            unread = require_reads(history, self.table, proposal, files)
         try:
             plan = proposal.plan(files)
         except Misses as misses:
-            raise self._spend_budget(misses) from None
+            raise spend_budget(self.journal, self.ledger.limits, misses) from None
         for place, _, after in plan.changes:
-            if after and len(after.data) > self._ledger.limits.edit_file_bytes:
-                raise _too_large(place, self._ledger.limits.edit_file_bytes)
-        return plan
-
-    def _spend_budget(self, misses: Misses) -> Refusal:
-        """Count the failed matches, and give firmer advice each time."""
-        attempts = {}
-        with self._journal.write() as writer:
-            history = writer.folded(History)
-            for place in misses.found:
-                writer.append(MatchFailed(path=place.path))
-                recent = [at for at in history.misses_ms[place.path] if self._is_recent(at, writer.now_ms)]
-                attempts[place] = len(recent)
-        worst = max(attempts, key=attempts.__getitem__)
-        attempt, limit = attempts[worst], self._ledger.limits.match_conflicts
-        lines = [sentence for _, sentence in misses.found.values()]
-        if len(lines) > _MISSES_SHOWN:
-            others = listed(place.shown for place in list(misses.found)[_MISSES_SHOWN:])
-            lines[_MISSES_SHOWN:] = [f"`old` also failed to match in {others}."]
-        text = "\n".join([*lines, "Nothing was written."])
-        data: dict[str, Any] = {"applied": False, "attempt": attempt, "attempt_limit": limit}
-        if attempt >= limit:
-            text += (
-                f" That makes {attempt} failed matches on {worst.shown}. Stop retrying this edit: "
-                "tell the user what you meant to change, and what the file holds."
-            )
-            return Refusal("recovery_exhausted", "recovery_exhausted", text, **data)
-        if attempt > 1:
-            text += (
-                f" That makes {attempt} failed matches on {worst.shown}, of {limit} allowed. "
-                "Do not guess again: read the file, and copy `old` from it exactly."
-            )
-        else:
-            text += " Correct `old` and send the whole call again."
-        read = action("read_file", path=worst.shown)
-        return Refusal("conflict", misses.found[worst][0], text, next_action=read, **data)
+            if after and len(after.data) > self.ledger.limits.edit_file_bytes:
+                raise _too_large(place, self.ledger.limits.edit_file_bytes)
+        unseen = {hash_of(files[place]) for place in unread}
+        blind = [c.place for c in plan.changes if c.after and (c.place in unread or c.after.sha256 in unseen)]
+        return replace(plan, unread=blind)
 
     def _now_ms(self) -> int:
-        with self._ledger.db.read() as tx:
+        with self.ledger.db.read() as tx:
             return tx.now_ms()
-
-    def _is_recent(self, at_ms: int, now_ms: int) -> bool:
-        return now_ms - at_ms < self._ledger.limits.retry_window_seconds * 1000
 
     def _age(self, receipt: Edit) -> str:
         return wording.age(self._now_ms() - receipt.at_ms)
@@ -202,5 +172,20 @@ def _too_large(place: Place, most_bytes: int) -> Refusal:
     return Refusal("invalid_input", "too_large", message)
 
 
-def _them(names: Sequence[str]) -> str:
-    return "it" if len(names) == 1 else "them"
+def _hash_if_file(files: Files, place: Place) -> str | None:
+    try:
+        return hash_of(files[place])
+    except Refusal as refusal:
+        if refusal.code != "is_directory":
+            raise
+        return None
+
+
+class _Files(dict[Place, Content | None]):
+    """Each is read once, when it is first needed."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+
+    def __missing__(self, place: Place) -> Content | None:
+        return self.setdefault(place, self.reader.current(place))

@@ -9,22 +9,83 @@ from counterfoil.db import Transaction
 from counterfoil.ledger.events import Event
 
 CheckStatus = Literal["passed", "failed", "timed_out"]
+DriftPolicy = Literal["strict", "warn", "off"]
+
+
+class MountRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`location` holds no credentials. Unless the mount `reopens`, it takes more than that to open it."""
+
+    prefix: str
+    location: str
+    read_only: bool = False
+    live: bool = False
+    reopens: bool = False
 
 
 class Mounted(Event, frozen=True, kw_only=True):
-    """Where each prefix is from here on."""
+    """Where these prefixes are from here on. Relative paths start at the first."""
 
     kind = "mounted"
-    mounts: dict[str, str]
-    read_only: list[str] = msgspec.field(default_factory=list)
+    mounts: list[MountRecord]
+
+
+class Restored(Event, frozen=True, kw_only=True):
+    """All before this came from a snapshot, so no location or command in it is trusted."""
+
+    kind = "restored"
+    on_drift: DriftPolicy
 
 
 class FileRead(Event, frozen=True, kw_only=True):
-    """The session saw a file with this hash or, with none, saw that there is no such file."""
+    """The session saw a file with this hash or, with none, saw that there is no such file.
+
+    With no `mount`, another tool read it, and `path` is on local disk.
+    """
 
     kind = "file_read"
     path: str
+    mount: str | None = None
     sha256: str | None = None
+    token: str | None = None
+    revision: str | None = None
+    handle: str | None = None
+    watched: bool = True  # or else it leaves no fingerprint
+
+    def handles(self) -> Iterable[str]:
+        return [self.handle] if self.handle else ()
+
+
+class FileWritten(Event, frozen=True, kw_only=True):
+    """Another tool of the session changed this file or directory."""
+
+    kind = "file_written"
+    path: str
+    mount: str | None = None
+
+
+class Unpinned(Event, frozen=True, kw_only=True):
+    kind = "unpinned"
+    paths: list[str]
+
+
+class DriftTold(Event, frozen=True, kw_only=True):
+    """The notice before this one named the changes that have this digest."""
+
+    kind = "drift_told"
+    digest: bytes
+
+
+class DriftAccepted(Event, frozen=True, kw_only=True):
+    """Each path's hash from here on, or None for one that is no longer watched."""
+
+    kind = "drift_accepted"
+    sha256: dict[str, str | None]
+
+
+class DriftCleared(Event, frozen=True, kw_only=True):
+    """A restored session passed its strict check, so later resumes are ordinary ones."""
+
+    kind = "drift_cleared"
 
 
 class Version(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -38,9 +99,12 @@ class Version(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class FileChange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     path: str
+    mount: str
     location: str
     before: Version | None = None
     after: Version | None = None
+    permits: bool = True  # or else the session has not seen all of `after`
+    watched: bool = True  # or else it leaves no fingerprint
 
     @property
     def hashes(self) -> tuple[str | None, str | None]:
@@ -62,6 +126,7 @@ class EditIntent(Event, frozen=True, kw_only=True):
     check: str | None = None
     creates: list[str] = msgspec.field(default_factory=list)  # the locations of directories
     removes: list[str] = msgspec.field(default_factory=list)  # likewise, if they are left empty
+    drops: str | None = None  # a directory of the last file's mount that is moved or deleted whole
     undoes: list[str] = msgspec.field(default_factory=list)
     unseen: bool = False  # made behind the agent's back, so it permits nothing
 
@@ -83,6 +148,8 @@ class EditCommitted(_EditEnded, frozen=True, kw_only=True):
     """Every file was replaced, durably. With its intent, this is the receipt."""
 
     kind = "edit_committed"
+    # By path: the token and the revision that the backend gave for the new content.
+    tokens: dict[str, tuple[str | None, str | None]] = msgspec.field(default_factory=dict)
 
 
 class EditAbandoned(_EditEnded, frozen=True, kw_only=True):

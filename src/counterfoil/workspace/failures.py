@@ -1,6 +1,9 @@
 """What a model is told when a mount fails, by `errno`."""
 
 import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from counterfoil.workspace.replies import Refusal, Status
 
@@ -16,6 +19,13 @@ _FAILURES: dict[int | None, tuple[Status, str, str]] = {
         "denied",
         "hard_link",
         "has another hard link, which would not show the change. Ask the user to separate the two names.",
+    ),
+    errno.EINVAL: ("invalid_input", "bad_path", "is not a name that this mount can hold. Choose another."),
+    errno.ENOTSUP: ("denied", "not_supported", "is on a mount that cannot do this: {cause}."),
+    errno.EHOSTUNREACH: (
+        "failed",
+        "unreachable",
+        "is on a mount that cannot be reached: {cause}. Try again.",
     ),
     errno.ENOENT: ("not_found", "not_found", "does not exist. list_files shows what does."),
     errno.EBUSY: ("failed", "busy", "stayed locked by another process. Try again."),
@@ -35,3 +45,17 @@ def refusal_for(path: str, number: int | None, cause: str | None, most_bytes: in
     status, code, words = _FAILURES.get(number, _FAILURES[None])
     message = f"{path} {words.format(most=most_bytes, cause=cause)}"
     return Refusal(status, code, message, retryable=status == "failed")
+
+
+def failure(number: int, path: str | None = None, *, cause: str | None = None) -> OSError:
+    return OSError(number, cause or os.strerror(number), path)
+
+
+@contextmanager
+def about(path: str) -> Iterator[None]:
+    """Name the path in whatever fails."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = path
+        raise

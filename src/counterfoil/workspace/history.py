@@ -12,7 +12,7 @@ from counterfoil.workspace.events import (
     EditKeyed,
     FileRead,
     MatchFailed,
-    Mounted,
+    Restored,
 )
 from counterfoil.workspace.replies import Refusal, listed
 
@@ -44,7 +44,6 @@ class History(Fold):
     kinds = frozenset(
         event.kind
         for event in (
-            Mounted,
             FileRead,
             EditIntent,
             EditCommitted,
@@ -52,44 +51,43 @@ class History(Fold):
             EditKeyed,
             MatchFailed,
             Checked,
+            Restored,
         )
     )
 
     def __init__(self) -> None:
-        self.mounts: dict[str, str] = {}  # the latest table first, then what it left of earlier ones
-        self.read_only: set[str] = set()
-        self.mounted: Mounted | None = None
         self.seen: dict[str, str | None] = {}  # the read permits: a path, and its hash as last seen
         self.edits: dict[str, Edit] = {}
+        self.open: dict[str, EditIntent] = {}
         self.by_fingerprint: dict[bytes, Edit] = {}
         self.by_key: dict[bytes, Edit] = {}
         self.by_call: dict[str, Edit] = {}
         self.handles: dict[str, str] = {}  # by hash
         self.misses_ms: dict[str, list[int]] = {}
         self.left_in_doubt: dict[bytes, list[str]] = {}  # by fingerprint: files that may hold a lost edit
-        self._open: dict[str, EditIntent] = {}
+        self.restored_at = 0
 
     def apply(self, record: Record) -> None:
         match event := record.event:
-            case Mounted():
-                self.mounted = event
-                self.mounts = event.mounts | self.mounts | event.mounts
-                self.read_only = (self.read_only - set(event.mounts)) | set(event.read_only)
-            case FileRead():
+            case FileRead(mount=str()):
                 self.seen[event.path] = event.sha256
+                if event.sha256 and event.handle:
+                    self.handles[event.sha256] = event.handle
             case EditIntent():
-                self._open[event.receipt] = event
-            case EditCommitted():
-                self._commit(Edit(self._open.pop(event.receipt), record.position, record.at_ms))
-            case EditAbandoned():
-                if (fingerprint := self._open.pop(event.receipt).fingerprint) and event.left:
-                    self.left_in_doubt[fingerprint] = event.left
-            case EditKeyed():
+                self.open[event.receipt] = event
+            case EditCommitted() if intent := self.open.pop(event.receipt, None):
+                self._commit(Edit(intent, record.position, record.at_ms))
+            case EditAbandoned() if intent := self.open.pop(event.receipt, None):
+                if intent.fingerprint and event.left:
+                    self.left_in_doubt[intent.fingerprint] = event.left
+            case EditKeyed() if event.receipt in self.edits:
                 self.by_key[event.key] = self.edits[event.receipt]
             case MatchFailed():
                 self.misses_ms.setdefault(event.path, []).append(record.at_ms)
-            case Checked():
+            case Checked() if event.receipt in self.edits:
                 self.edits[event.receipt].checks[event.check] = event
+            case Restored():
+                self.restored_at = record.position
 
     def _commit(self, receipt: Edit) -> None:
         intent = receipt.intent
@@ -101,16 +99,20 @@ class History(Fold):
             self.by_key[intent.key] = receipt
         if intent.call:
             self.by_call[intent.call] = receipt
-        for undone in intent.undoes:
+        for undone in self.edits.keys() & set(intent.undoes) - {receipt.id}:
             self.edits[undone].undone_by = receipt
         for file in intent.files:
             self.handles |= {each.sha256: each.handle for each in (file.before, file.after) if each}
             self.misses_ms.pop(file.path, None)
-            if not intent.unseen:
+            if intent.unseen:
+                continue
+            if file.permits:
                 self.seen[file.path] = file.hashes[1]
+            else:
+                self.seen.pop(file.path, None)
 
     def is_taken(self, key: bytes) -> bool:
-        return key in self.by_key or any(intent.key == key for intent in self._open.values())
+        return key in self.by_key or any(intent.key == key for intent in self.open.values())
 
     def has_seen(self, path: str, sha256: str | None) -> bool:
         return path in self.seen and self.seen[path] == sha256

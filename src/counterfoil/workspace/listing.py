@@ -13,8 +13,9 @@ from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 from counterfoil.errors import CounterfoilError
 from counterfoil.values import valid_unicode
 from counterfoil.workspace.mounts import Entry
+from counterfoil.workspace.paths import within
 from counterfoil.workspace.replies import Refusal
-from counterfoil.workspace.table import MountTable, Place, within
+from counterfoil.workspace.table import MountTable, Place
 from counterfoil.workspace.text import decode
 
 _ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
@@ -41,9 +42,9 @@ def walk(table: MountTable, start: Place, glob: str | None) -> Iterator[tuple[Pl
         directory, rules = queue.popleft()
         try:
             entries = _entries(table, directory)
-        except Refusal:
-            if directory is start:
-                raise
+        except Refusal as refusal:
+            if directory is start or refusal.reply.retryable:
+                raise table.hiding_the_store(refusal, directory) from refusal.__cause__
             continue
         if ".git" in entries:
             rules = _rules_in(table, directory.path, ".git/info/exclude")  # a repository has its own rules

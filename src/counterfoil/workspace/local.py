@@ -11,13 +11,14 @@ import os
 import posixpath
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from counterfoil import disk
-from counterfoil.limits import Limits
-from counterfoil.workspace.mounts import Changed, Content, Entry, Swap
+from counterfoil.limits import MIB, Limits
+from counterfoil.workspace.failures import about, failure
+from counterfoil.workspace.mounts import Changed, Content, Entry, Fingerprint, Swap
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # a pipe swapped in must not block us
@@ -25,11 +26,12 @@ _SCRATCH_PREFIX, _SCRATCH_SUFFIX = ".counterfoil-", ".tmp"
 _LOCK_POLL_SECONDS = 0.0005, 0.01
 
 
-class LocalMount:
-    def __init__(self, location: str, store: Path | None, limits: Limits) -> None:
+class LocalStorage:
+    caveat, keeps_revisions = None, False
+
+    def __init__(self, location: str, closed: Sequence[Path], limits: Limits) -> None:
         self.location = location
-        self._store, self._limits = store, limits
-        self._store_identity = _identity(store.stat()) if store else None
+        self._closed, self._limits = {_identity(top.stat()): top for top in closed}, limits
 
     def locate(self, path: str, *, follow: bool) -> str:
         whole = posixpath.join(self.location, path)
@@ -38,7 +40,7 @@ class LocalMount:
         parent, name = posixpath.split(whole)
         return posixpath.join(os.path.realpath(parent), name) if name else self.location
 
-    def read(self, path: str) -> Content | None:
+    def read(self, path: str, revision: str | None = None) -> Content | None:
         with suppress(FileNotFoundError, NotADirectoryError), self._parent(path) as (directory, name):
             return self._read(directory, name)
         return None
@@ -57,20 +59,57 @@ class LocalMount:
             return Content(file.readall(), mode=stat.S_IMODE(found.st_mode))
 
     def _admit(self, found: os.stat_result) -> None:
-        if _identity(found) == self._store_identity or (found.st_nlink > 1 and self._is_stored(found)):
-            raise _error(errno.EXDEV)
+        if _identity(found) in self._closed or (found.st_nlink > 1 and self._is_stored(found)):
+            raise failure(errno.EXDEV)
         if not stat.S_ISREG(found.st_mode):
-            raise _error(errno.EISDIR if stat.S_ISDIR(found.st_mode) else errno.ENXIO)
+            raise failure(errno.EISDIR if stat.S_ISDIR(found.st_mode) else errno.ENXIO)
         if found.st_size > self._limits.edit_file_bytes:
-            raise _error(errno.EFBIG)
+            raise failure(errno.EFBIG)
 
     def _is_stored(self, found: os.stat_result) -> bool:
         """Whether this is a file of the store under another name."""
-        if self._store is None:
-            return False
-        with os.scandir(self._store) as entries:
-            inodes = {(self._store.stat().st_dev, entry.inode()) for entry in entries}
-        return _identity(found) in inodes
+        for (device, _), top in self._closed.items():
+            if device == found.st_dev:
+                with os.scandir(top) as entries:
+                    if any(entry.inode() == found.st_ino for entry in entries):
+                        return True
+        return False
+
+    def differences(self, known: Mapping[str, Fingerprint]) -> Iterator[tuple[str, Fingerprint | None]]:
+        with self._directory(""):
+            pass  # without its root the mount is out of reach, which is not the same as empty
+        by_parent: dict[str, list[str]] = {}
+        for path in known:
+            by_parent.setdefault(path.rpartition("/")[0], []).append(path)
+        for parent, paths in by_parent.items():
+            hashes: list[str | None] = [None] * len(paths)
+            with suppress(OSError), self._directory(parent) as directory:
+                start = len(parent) + bool(parent)
+                hashes = [self._hash(directory, path[start:]) for path in paths]
+            for path, sha256 in zip(paths, hashes, strict=True):
+                if sha256 != known[path].sha256:
+                    yield path, Fingerprint(sha256) if sha256 else None
+
+    def _hash(self, directory: int, name: str) -> str | None:
+        """Of a plain file, which may be too large to edit. A small one takes four system calls."""
+        try:
+            found = os.lstat(name, dir_fd=directory)
+            if not stat.S_ISREG(found.st_mode) or (found.st_nlink > 1 and self._is_stored(found)):
+                return None
+            if found.st_size > self._limits.artifact_bytes:
+                return None
+            file = os.open(name, _FILE, dir_fd=directory)
+            try:
+                data = os.read(file, min(found.st_size + 1, MIB))
+                hashed = hashlib.sha256(data)
+                if len(data) != found.st_size or len(data) == MIB:
+                    while data := os.read(file, MIB):
+                        hashed.update(data)
+                return hashed.hexdigest()
+            finally:
+                os.close(file)
+        except OSError:
+            return None
 
     def entries(self, path: str) -> list[Entry]:
         with self._directory(path) as directory, os.scandir(directory) as found:
@@ -81,7 +120,7 @@ class LocalMount:
             return Entry(item.name, "link")
         if item.is_dir(follow_symlinks=False):
             with suppress(FileNotFoundError):
-                if _identity(item.stat(follow_symlinks=False)) != self._store_identity:
+                if _identity(item.stat(follow_symlinks=False)) not in self._closed:
                     return Entry(item.name, "directory")
             return None
         is_scratch = item.name.startswith(_SCRATCH_PREFIX) and item.name.endswith(_SCRATCH_SUFFIX)
@@ -104,7 +143,7 @@ class LocalMount:
             deadline = time.monotonic() + self._limits.busy_seconds
             while not disk.try_lock(held):
                 if time.monotonic() > deadline:
-                    raise _error(errno.EBUSY, path)
+                    raise failure(errno.EBUSY, path)
                 time.sleep(pause)
                 pause = min(pause * 1.5, longest_pause)
             stack.callback(disk.unlock, held)
@@ -118,12 +157,12 @@ class LocalMount:
                 if missing:
                     with suppress(FileNotFoundError):
                         os.lstat(posixpath.basename(missing[0]), dir_fd=directory)
-                        raise _error(errno.ENOTDIR)
+                        raise failure(errno.ENOTDIR)
                 elif swap.before and swap.after and not swap.before.is_link:
                     _admit_replacement(directory, posixpath.basename(swap.path))
         return sorted(needed)
 
-    def swap(self, swaps: Sequence[Swap], tag: str) -> None:
+    def swap(self, swaps: Sequence[Swap], tag: str) -> dict[str, Fingerprint]:
         # All that can run out of space comes first, so that the files change within a short moment.
         leaving = {swap.before.sha256: swap.path for swap in swaps if swap.before and not swap.after}
         for swap in swaps:
@@ -133,6 +172,7 @@ class LocalMount:
         for swap in swaps:
             self._put(swap, _scratch(swap.path, tag))
         self._sync_parents([swap.path for swap in swaps])
+        return {}
 
     def _stage(self, swap: Swap, content: Content, scratch: str, source: str | None) -> None:
         with self._parent(swap.path, create=True) as (directory, name), ExitStack() as stack:
@@ -186,7 +226,7 @@ class LocalMount:
     @contextmanager
     def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
         parent, name = posixpath.split(path)
-        with _about(path), self._directory(parent, create=create) as directory:
+        with about(path), self._directory(parent, create=create) as directory:
             yield directory, name or "."
 
     @contextmanager
@@ -194,7 +234,7 @@ class LocalMount:
         """The deepest directory above the path that exists, and those below it that do not."""
         missing: list[str] = []
         parent = posixpath.dirname(path)
-        with _about(path), ExitStack() as stack:
+        with about(path), ExitStack() as stack:
             while True:
                 try:
                     directory = stack.enter_context(self._directory(parent))
@@ -208,14 +248,14 @@ class LocalMount:
 
     @contextmanager
     def _directory(self, path: str, *, create: bool = False) -> Iterator[int]:
-        with _about(path):
+        with about(path):
             directory = os.open(self.location, _DIRECTORY)
             try:
                 for name in filter(None, path.split("/")):
                     directory, above = _descend(directory, name, create=create), directory
                     os.close(above)
-                    if _identity(os.fstat(directory)) == self._store_identity:
-                        raise _error(errno.EXDEV)
+                    if _identity(os.fstat(directory)) in self._closed:
+                        raise failure(errno.EXDEV)
                 yield directory
             finally:
                 os.close(directory)
@@ -229,7 +269,7 @@ def _descend(directory: int, name: str, *, create: bool) -> int:
             raise
     except NotADirectoryError:
         if stat.S_ISLNK(os.lstat(name, dir_fd=directory).st_mode):
-            raise _error(errno.ELOOP) from None
+            raise failure(errno.ELOOP) from None
         raise
     disk.create_directory(directory, name)
     return os.open(name, _DIRECTORY, dir_fd=directory)
@@ -237,9 +277,9 @@ def _descend(directory: int, name: str, *, create: bool) -> int:
 
 def _admit_replacement(directory: int, name: str) -> None:
     if os.lstat(name, dir_fd=directory).st_nlink > 1:
-        raise _error(errno.EMLINK)
+        raise failure(errno.EMLINK)
     if not os.access(name, os.W_OK, dir_fd=directory):  # a rename would not ask
-        raise _error(errno.EACCES)
+        raise failure(errno.EACCES)
 
 
 def _scratch(path: str, tag: str) -> str:
@@ -248,19 +288,6 @@ def _scratch(path: str, tag: str) -> str:
 
 def _identity(found: os.stat_result) -> tuple[int, int]:
     return found.st_dev, found.st_ino
-
-
-def _error(number: int, path: str | None = None) -> OSError:
-    return OSError(number, os.strerror(number), path)
-
-
-@contextmanager
-def _about(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        error.filename = path
-        raise
 
 
 @contextmanager

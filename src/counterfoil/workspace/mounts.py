@@ -1,11 +1,34 @@
 """What a workspace asks of a place that holds files."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
+
+MEMORY = "memory:#"  # how the location of a mount in memory starts
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A location with settings. A `live` one is expected to change, so its files are never drift.
+
+    `options` go to obstore or fsspec along with a URL, and are never recorded.
+    """
+
+    location: Any
+    read_only: bool = field(default=False, kw_only=True)
+    live: bool = field(default=False, kw_only=True)
+    options: Mapping[str, Any] = field(default_factory=dict, kw_only=True, repr=False)
+
+
+class Fingerprint(NamedTuple):
+    """The hash decides. A backend's `token` for the bytes saves a download, and a `revision` pins them."""
+
+    sha256: str
+    token: str | None = None
+    revision: str | None = None
 
 
 @dataclass(frozen=True)
@@ -15,6 +38,12 @@ class Content:
     data: bytes
     is_link: bool = False
     mode: int | None = None  # for a file that is created; one that is replaced keeps its own
+    token: str | None = None
+    revision: str | None = None
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.sha256, self.token, self.revision)
 
     @cached_property
     def sha256(self) -> str:
@@ -47,7 +76,7 @@ class Changed(Exception):
         self.path = path
 
 
-class Mount(Protocol):
+class Storage(Protocol):
     """Paths are relative, with `/` between names and no `.` or `..`. The root is the empty path.
 
     Only `locate` follows links. A failure is an `OSError` whose `filename` is the path, and whose `errno`
@@ -58,11 +87,24 @@ class Mount(Protocol):
     def location(self) -> str:
         """Where the root is, spelled the same by every process. It holds no credentials."""
 
+    @property
+    def caveat(self) -> str | None:
+        """The guarantee that it cannot give, if there is one."""
+
+    @property
+    def keeps_revisions(self) -> bool: ...
+
     def locate(self, path: str, *, follow: bool) -> str:
         """The location to which a path leads, in this mount or not. `follow` is about its last name."""
 
-    def read(self, path: str) -> Content | None:
-        """The whole content, or None if there is no such file."""
+    def read(self, path: str, revision: str | None = None) -> Content | None:
+        """The whole content, or None if there is no such file or revision."""
+
+    def differences(self, known: Mapping[str, Fingerprint]) -> Iterable[tuple[str, Fingerprint | None]]:
+        """The paths that may not hold what is `known`, each with what it holds if that is a plain file.
+
+        Where a revision is known, a path that still has it makes no difference.
+        """
 
     def entries(self, path: str) -> Iterable[Entry]:
         """What a directory holds, in any order."""
@@ -76,8 +118,8 @@ class Mount(Protocol):
     def prepare(self, swaps: Sequence[Swap]) -> list[str]:
         """Refuse swaps that cannot be made, and name the directories that they need. Writes nothing."""
 
-    def swap(self, swaps: Sequence[Swap], tag: str) -> None:
-        """Make the swaps in order, each one atomically, and durably once this returns.
+    def swap(self, swaps: Sequence[Swap], tag: str) -> Mapping[str, Fingerprint]:
+        """Make the swaps in order, each one atomically, and durably. Return the tokens of what was written.
 
         A failure or a kill may leave the first few made, and scratch files named after `tag`.
         """

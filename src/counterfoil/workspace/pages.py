@@ -5,9 +5,11 @@ from itertools import islice
 from typing import Any
 
 from counterfoil.artifacts.text import counted
+from counterfoil.workspace import diffs
+from counterfoil.workspace.changes import Change, outline, printable
 from counterfoil.workspace.mounts import Content
-from counterfoil.workspace.replies import Refusal, Reply, action
-from counterfoil.workspace.table import Place
+from counterfoil.workspace.replies import Refusal, Reply, action, listed
+from counterfoil.workspace.table import MountTable, Place
 from counterfoil.workspace.text import LEGACY, Text, decode
 
 _MOST_LISTED = 1_000
@@ -79,7 +81,7 @@ def listing_page(start: Place, walk: Iterator[tuple[Place, bool]], most_chars: i
     is_whole = True
     for place, is_wanted in islice(walk, _MOST_SCANNED):
         if is_wanted:
-            name = place.shown if place.shown.isprintable() else ascii(place.shown)
+            name = printable(place.shown)
             room -= len(name) + 1
             if room < 0 or len(names) == _MOST_LISTED:
                 is_whole = False
@@ -90,3 +92,21 @@ def listing_page(start: Place, walk: Iterator[tuple[Place, bool]], most_chars: i
         is_whole = False
         header += " There are more: these are the nearest. Narrow `path` or `glob` to see the rest."
     return Reply("completed", None, "\n".join([f"[{header}]", *sorted(names)]), data={"more": not is_whole})
+
+
+def drift_page(table: MountTable, changes: list[Change], most_chars: int) -> Reply:
+    """Every change by name, as far as there is room, and then the start of each diff."""
+    data = {"changes": outline(changes)}
+    unchecked = f" Live mounts are not checked: {listed(sorted(table.live))}." if table.live else ""
+    if not changes:
+        return Reply("completed", None, f"No file that you read or wrote has changed.{unchecked}", data=data)
+    reads = [table.shown(change.path) for change in changes if change.kind == "modified"]
+    advice = " Read the modified ones again before you rely on them." if reads else ""
+    rows = [f"{counted(len(changes), 'file')} changed since you last saw them.{advice}{unchecked}"]
+    rows += [f"{change.kind}: {printable(table.shown(change.path))}" for change in changes]
+    for change in changes:
+        if change.diff and change.kind == "modified":
+            rows.append(diffs.shortened([diffs.excerpt(line) for line in change.diff.split("\n")]))
+    text = diffs.shortened(rows, most_chars - _HEADER_CHARS)
+    onward = action("read_file", path=reads[0]) if reads else None
+    return Reply("completed", None, text, next_action=onward, required_reads=reads, data=data)

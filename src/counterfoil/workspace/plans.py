@@ -1,5 +1,6 @@
 """What each kind of edit asks for, and what it would make of the files as they are. Nothing here writes."""
 
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
@@ -10,9 +11,11 @@ from counterfoil.workspace import diffs
 from counterfoil.workspace.commits import Plan
 from counterfoil.workspace.matching import Miss, Replacement, Revision
 from counterfoil.workspace.mounts import Content
+from counterfoil.workspace.paths import joined, within
 from counterfoil.workspace.replies import Refusal, action, listed
-from counterfoil.workspace.table import Change, Place
+from counterfoil.workspace.table import Change, MountTable, Place
 from counterfoil.workspace.text import Text, decode, overwritten
+from counterfoil.workspace.trees import Tree
 
 Files = Mapping[Place, Content | None]
 
@@ -28,6 +31,7 @@ class Proposal:
     places: Sequence[Place]
     must_read: Sequence[Place]
     plan: Callable[[Files], Plan]
+    carried: Sequence[Place] = ()  # these move with their directory, and need no read
 
     @cached_property
     def fingerprint(self) -> bytes:
@@ -71,6 +75,23 @@ def writing(place: Place, content: str | bytes, vet: Vet) -> Proposal:
     )
 
 
+def appending(place: Place, content: str | bytes, key: str | None, vet: Vet) -> Proposal:
+    def plan(files: Files) -> Plan:
+        before = files[place]
+        if isinstance(content, bytes):
+            vet(content.decode("latin-1"), place.shown, "")
+            data = (before.data if before else b"") + content
+        else:
+            old = _text(place, before or Content(b""))
+            vet(content, place.shown, "")
+            old.encoding.admit(content, place.shown)
+            data = old.encoding.encode(old.raw + old.with_own_endings(content, len(old.raw), len(old.raw)))
+        return Plan([Change(place, before, Content(data))], f"Appended to {place.shown}.")
+
+    # A log may well get the same line twice, so only a key makes an append a retry.
+    return Proposal("append", [place.path, content, key or secrets.token_hex()], [place], [], plan)
+
+
 def editing(edits: Sequence[tuple[Place, Replacement]], vet: Vet) -> Proposal:
     by_place: dict[Place, list[tuple[int, Replacement]]] = {}
     for number, (place, replacement) in enumerate(edits, 1):
@@ -112,31 +133,46 @@ def _edit_summary(revisions: Mapping[Place, Revision]) -> str:
     return f"Edited {names} ({counted(places, 'replacement')}).\n{diffs.shortened(rows)}"
 
 
-def moving(source: Place, destination: Place) -> Proposal:
-    if source == destination:
-        message = f"{source.shown} is both the source and the destination. Name another destination."
+def moving(source: Place, destination: Place, tree: Tree | None, table: MountTable) -> Proposal:
+    if within(destination.path, source.path) is not None:
+        message = f"{source.shown} cannot be moved onto or into itself. Name another destination."
         raise Refusal("invalid_input", "invalid_arguments", message)
+    moves = {source: destination}
+    if tree:
+        paths = [joined(destination.path, within(file.path, source.path) or "") for file in tree.files]
+        moves = dict(
+            zip(tree.files, (table.find(path, follow=False, write=True) for path in paths), strict=True)
+        )
 
     def plan(files: Files) -> Plan:
-        content = _existing(source, files[source])
-        if files[destination]:
-            message = (
-                f"{destination.shown} exists. Nothing was moved. Delete it first, or choose another name."
-            )
+        arriving = [Change(new, None, _existing(old, files[old])) for old, new in moves.items()]
+        if taken := [new.shown for new in moves.values() if files[new]]:
+            message = f"{taken[0]} exists. Nothing was moved. Delete it first, or choose another name."
             raise Refusal("conflict", "already_exists", message)
-        changes = [Change(destination, None, content), Change(source, content, None)]
-        return Plan(changes, f"Moved {source.shown} to {destination.shown}.")
+        changes = arriving + [Change(old, files[old], None) for old in moves]
+        summary = f"Moved {source.shown}{_extent(tree)} to {destination.shown}."
+        return Plan(changes, summary, details=tree.details if tree else {})
 
-    return Proposal("move_file", [source.path, destination.path], [source, destination], [source], plan)
+    must_read, carried = ([], tree.files) if tree else ([source], [])
+    return Proposal(
+        "move_file", [source.path, destination.path], [*moves, *moves.values()], must_read, plan, carried
+    )
 
 
-def deleting(place: Place) -> Proposal:
+def deleting(place: Place, tree: Tree | None) -> Proposal:
+    places = tree.files if tree else [place]
+
     def plan(files: Files) -> Plan:
-        content = _existing(place, files[place])
-        what = f"the link {place.shown}, not its target" if content.is_link else place.shown
-        return Plan([Change(place, content, None)], f"Deleted {what}.")
+        changes = [Change(each, _existing(each, files[each]), None) for each in places]
+        is_link = not tree and _existing(place, files[place]).is_link
+        what = f"the link {place.shown}, not its target" if is_link else place.shown + _extent(tree)
+        return Plan(changes, f"Deleted {what}.", details=tree.details if tree else {})
 
-    return Proposal("delete_file", [place.path], [place], [place], plan)
+    return Proposal("delete_file", [place.path], places, places, plan)
+
+
+def _extent(tree: Tree | None) -> str:
+    return f" ({counted(len(tree.files), 'file')})" if tree else ""
 
 
 def _existing(place: Place, content: Content | None) -> Content:

@@ -4,13 +4,16 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from counterfoil.artifacts.catalog import Catalog
+from msgspec.structs import replace
+
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import records
 from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.sessions import Ledger
-from counterfoil.workspace.events import EditAbandoned, EditCommitted, EditIntent, Version
+from counterfoil.workspace.contents import stored_content
+from counterfoil.workspace.events import EditAbandoned, EditCommitted, EditIntent
+from counterfoil.workspace.memory import is_foreign_memory
 from counterfoil.workspace.mounts import Changed, Content, hash_of
 from counterfoil.workspace.replies import Refusal, listed
 from counterfoil.workspace.table import Change, MountTable, Place
@@ -18,17 +21,6 @@ from counterfoil.workspace.table import Change, MountTable, Place
 _OPEN = (
     "SELECT s.id, s.name, e.position FROM open_edits e JOIN sessions s ON s.id = e.session WHERE s.tenant = ?"
 )
-
-
-def stored_content(catalog: Catalog, version: Version) -> Content | None:
-    """The bytes that a version had, or None if they have since been scrubbed, deleted or damaged."""
-    try:
-        content = Content(catalog.open(version.handle)[1].read(), version.is_link, version.mode)
-    except CounterfoilError as error:
-        if error.code not in ("not_found", "deleted", "damaged"):
-            raise
-        return None
-    return content if content.sha256 == version.sha256 else None
 
 
 @dataclass(frozen=True)
@@ -40,6 +32,7 @@ class Unfinished:
     table: MountTable
     intent: EditIntent
     places: Sequence[Place]
+    is_whole: bool = True
 
     @classmethod
     def all(cls, ledger: Ledger, table: MountTable) -> list["Unfinished"]:
@@ -49,10 +42,15 @@ class Unfinished:
             for session_id, name, position in tx.all(_OPEN, ledger.tenant):
                 intent = records.at(tx, session_id, position).event
                 assert isinstance(intent, EditIntent)
-                places = [table.at_location(file.location) for file in intent.files]
+                # Files in the memory of another process go when it does.
+                files = [file for file in intent.files if not is_foreign_memory(file.location)]
+                places = [table.at_location(file.location, file.mount) for file in files]
                 writable = [place for place in places if place and place.prefix not in table.read_only]
                 if len(writable) == len(places):
-                    found.append(cls(ledger, ledger.journal(session_id, name), table, intent, writable))
+                    journal, is_whole = ledger.journal(session_id, name), len(files) == len(intent.files)
+                    found.append(
+                        cls(ledger, journal, table, replace(intent, files=files), writable, is_whole)
+                    )
         return found
 
     def touches(self, locations: Collection[str]) -> bool:
@@ -76,7 +74,7 @@ class Unfinished:
         last = max(
             (at for at, file in enumerate(self.intent.files) if len(set(file.hashes)) > 1), default=None
         )
-        if not unmoved and (last is None or last in moved):
+        if self.is_whole and not unmoved and (last is None or last in moved):
             return self._finish()
         if (back := self._restorations(moved, forward=False)) is not None:
             return self._abandon(back, left)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from counterfoil.errors import CounterfoilError
+from counterfoil.workspace.changes import DriftError, outline
 
 Status = Literal[
     "completed",
@@ -82,6 +83,8 @@ class Refusal(CounterfoilError):
 def reply_to(error: CounterfoilError) -> Reply:
     if isinstance(error, Refusal):
         return error.reply
+    if isinstance(error, DriftError):
+        return Reply("conflict", error.code, error.message, data={"changes": outline(error.changes)})
     if error.code == "denied":
         return Reply("denied", error.code, error.message)
     is_input = error.code.startswith(("bad_", "invalid_", "too_", "identity_"))
@@ -99,3 +102,7 @@ def listed(items: Iterable[object], most: int = 100) -> str:
     if len(names) > most:
         names[most:] = [f"{len(names) - most:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def them(names: Sequence[str]) -> str:
+    return "it" if len(names) == 1 else "them"

@@ -1,8 +1,9 @@
 """The mount table: which mount a path belongs to, and whether it may be used at all."""
 
+import errno
 import os
 import posixpath
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import groupby
@@ -10,13 +11,13 @@ from typing import NamedTuple
 
 from counterfoil.artifacts.scrub_mark import SCRUB_MARK
 from counterfoil.limits import Limits
+from counterfoil.workspace.events import MountRecord
 from counterfoil.workspace.failures import refusal_for
-from counterfoil.workspace.mounts import Changed, Content, Mount, Swap, hash_of
+from counterfoil.workspace.mounts import Changed, Content, Fingerprint, Storage, Swap, hash_of
+from counterfoil.workspace.paths import is_normal, is_path, joined, within
 from counterfoil.workspace.replies import Refusal, action, listed
 
 Location = str | os.PathLike[str]
-
-_PATH_CHARS = 4096
 
 
 @dataclass(frozen=True)
@@ -39,23 +40,39 @@ class Change(NamedTuple):
         return hash_of(self.before) != hash_of(self.after)
 
 
+class Attached(NamedTuple):
+    record: MountRecord
+    storage: Storage
+
+
 class MountTable:
-    def __init__(self, mounts: Mapping[str, Mount], read_only: Collection[str], limits: Limits) -> None:
-        self.mounts, self.read_only, self._limits = mounts, frozenset(read_only), limits
-        self.locations = {prefix: mount.location for prefix, mount in mounts.items()}
-        self.home = next(iter(mounts))  # where relative paths start
+    def __init__(self, attached: Sequence[Attached], limits: Limits, *, read_only: bool = False) -> None:
+        self._limits = limits
+        self.mounts = {record.prefix: storage for record, storage in attached}
+        self.locations = {prefix: storage.location for prefix, storage in self.mounts.items()}
+        self.read_only = {record.prefix for record, _ in attached if read_only or record.read_only}
+        self.live = {record.prefix for record, _ in attached if record.live}
+        self.home = next(iter(self.mounts), "/")  # where relative paths start
 
     def find(self, path: Location, *, follow: bool = True, write: bool = False) -> Place:
         """Where a path leads once its links are followed. Every spelling of one file gives one place."""
-        asked = self.place(self.absolute(path))
-        if write and SCRUB_MARK in asked.path:
-            message = f"Part of the path {asked.shown} was scrubbed from the record. Nothing was written."
+        absolute = self.absolute(path)
+        if write and SCRUB_MARK in absolute:
+            message = (
+                f"Part of the path {self.shown(absolute)} was scrubbed from the record. Nothing was written."
+            )
             raise Refusal("invalid_input", "copied_scrub_mark", f"{message} list_files shows the real names.")
-        with self.refusing(asked.prefix):
-            location = self.mounts[asked.prefix].locate(asked.inside, follow=follow)
-        found = self.at_location(location)
-        if found is None:
-            raise self._outside(asked.shown)
+        if self._prefix_of(absolute) is None:  # it may be where a mounted file really is
+            parent, name = posixpath.split(absolute)
+            real = os.path.realpath(absolute) if follow else joined(os.path.realpath(parent), name)
+            asked = found = self.at_location(real)
+        else:
+            asked = self.place(absolute)
+            with self.refusing(asked.prefix):
+                location = self.mounts[asked.prefix].locate(asked.inside, follow=follow)
+            found = self.at_location(location, asked.prefix)
+        if asked is None or found is None:
+            raise self._outside(self.shown(absolute))
         if write:
             self.require_writable(asked)
             self.require_writable(found)
@@ -66,23 +83,27 @@ class MountTable:
             message = f"{place.shown} is read-only here. Nothing was written. Tell the user what to change."
             raise Refusal("denied", "read_only", message)
 
-    def at_location(self, location: str) -> Place | None:
+    def at_location(self, location: str, rather: str | None = None) -> Place | None:
+        """The place in the mount whose root is nearest. Of several with one root, `rather` that one."""
         holders = [prefix for prefix, root in self.locations.items() if within(location, root) is not None]
-        for prefix in sorted(holders, key=lambda prefix: -len(self.locations[prefix])):
-            place = self.place(_joined(prefix, within(location, self.locations[prefix]) or ""))
-            if place.prefix == prefix:  # or else a nested mount hides it
-                return place
+        for prefix in sorted(holders, key=lambda prefix: (-len(self.locations[prefix]), prefix != rather)):
+            path = joined(prefix, within(location, self.locations[prefix]) or "")
+            if is_normal(path) and self._prefix_of(path) == prefix:  # or else a nested mount hides it
+                return self.place(path)
         return None
 
     def location_of(self, place: Place) -> str:
-        return _joined(self.locations[place.prefix], place.inside)
+        return joined(self.locations[place.prefix], place.inside)
 
     def place(self, path: str) -> Place:
         """The place of an absolute path, taken as it is. The longest prefix wins."""
-        prefix = max((each for each in self.mounts if within(path, each) is not None), key=len, default=None)
-        if prefix is None:
+        prefix = self._prefix_of(path)
+        if prefix is None or not is_normal(path):
             raise self._outside(path)
         return Place(path, self.shown(path), prefix, within(path, prefix) or "")
+
+    def _prefix_of(self, path: str) -> str | None:
+        return max((each for each in self.mounts if within(path, each) is not None), key=len, default=None)
 
     def shown(self, path: str) -> str:
         relative = within(path, self.home)
@@ -107,9 +128,9 @@ class MountTable:
         message = f"{path} leads outside the workspace. Only files under {listed(self.mounts)} can be used."
         return Refusal("denied", "outside_root", message, next_action=action("list_files", path="."))
 
-    def read(self, place: Place) -> Content | None:
+    def read(self, place: Place, revision: str | None = None) -> Content | None:
         with self.refusing(place.prefix):
-            return self.mounts[place.prefix].read(place.inside)
+            return self.mounts[place.prefix].read(place.inside, revision)
 
     def prepare(self, changes: Sequence[Change]) -> list[str]:
         """Refuse changes that cannot be made, and give the locations of the directories that they need."""
@@ -117,17 +138,20 @@ class MountTable:
         for prefix, swaps in _runs(changes):
             with self.refusing(prefix):
                 needed += [
-                    _joined(self.locations[prefix], path) for path in self.mounts[prefix].prepare(swaps)
+                    joined(self.locations[prefix], path) for path in self.mounts[prefix].prepare(swaps)
                 ]
         return needed
 
-    def swap(self, changes: Sequence[Change], tag: str) -> None:
+    def swap(self, changes: Sequence[Change], tag: str) -> dict[str, Fingerprint]:
+        written: dict[str, Fingerprint] = {}
         for prefix, swaps in _runs(changes):
             try:
                 with self.refusing(prefix):
-                    self.mounts[prefix].swap(swaps, tag)
+                    made = self.mounts[prefix].swap(swaps, tag)
             except Changed as changed:
-                raise Changed(_joined(prefix, changed.path)) from None
+                raise Changed(joined(prefix, changed.path)) from None
+            written |= {joined(prefix, path): fingerprint for path, fingerprint in made.items()}
+        return written
 
     def tidy(self, places: Sequence[Place], tag: str, directories: Sequence[str]) -> None:
         """`directories` are locations. A mount's own root is never removed."""
@@ -163,7 +187,11 @@ class MountTable:
             yield
         except OSError as error:
             inside = error.filename if isinstance(error.filename, str) else ""
-            raise self.refusal(self.shown(_joined(prefix, inside)), error.errno, error.strerror) from error
+            raise self.refusal(self.shown(joined(prefix, inside)), error.errno, error.strerror) from error
+
+    def hiding_the_store(self, refusal: Refusal, place: Place) -> Refusal:
+        """What an agent may not see looks like what never existed."""
+        return self.refusal(place.shown, errno.ENOENT) if refusal.code == "store_path" else refusal
 
     def refusal(self, shown: str, number: int | None, cause: str | None = None) -> Refusal:
         return refusal_for(shown, number, cause, self._limits.edit_file_bytes)
@@ -174,22 +202,3 @@ def _runs(changes: Sequence[Change]) -> Iterator[tuple[str, list[Swap]]]:
     real = (change for change in changes if change.is_real)
     for prefix, run in groupby(real, key=lambda change: change.place.prefix):
         yield prefix, [Swap(place.inside, before, after) for place, before, after in run]
-
-
-def is_path(text: object) -> bool:
-    try:
-        return isinstance(text, str) and 0 < len(text) <= _PATH_CHARS and b"\x00" not in os.fsencode(text)
-    except UnicodeEncodeError:
-        return False
-
-
-def within(path: str, above: str) -> str | None:
-    """The path relative to `above`, if it is that directory or lies under it."""
-    if path == above:
-        return ""
-    start = above.rstrip("/") + "/"
-    return path[len(start) :] if path.startswith(start) else None
-
-
-def _joined(above: str, inside: str) -> str:
-    return posixpath.join(above, inside) if inside else above

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from counterfoil.workspace.replies import Refusal, listed
+from counterfoil.workspace.table import MountTable
 
 T = TypeVar("T", bound="Arguments")
 
@@ -56,6 +57,7 @@ class MoveFile(Changing, kw_only=True):
 
 class DeleteFile(Changing, kw_only=True):
     path: str
+    recursive: bool | None = None
 
 
 class VerifyEdit(Arguments, kw_only=True):
@@ -67,6 +69,10 @@ class UndoEdit(Arguments, kw_only=True):
     receipt: str
 
 
+class CheckDrift(Arguments, kw_only=True):
+    pass
+
+
 ARGUMENTS: dict[str, type[Arguments]] = {
     "read_file": ReadFile,
     "list_files": ListFiles,
@@ -76,8 +82,9 @@ ARGUMENTS: dict[str, type[Arguments]] = {
     "delete_file": DeleteFile,
     "verify_edit": VerifyEdit,
     "undo_edit": UndoEdit,
+    "check_drift": CheckDrift,
 }
-READING = ("read_file", "list_files")
+READING = ("read_file", "list_files", "check_drift")
 WHOLE_SESSION = "all"
 
 _DESCRIPTIONS = {
@@ -87,10 +94,11 @@ _DESCRIPTIONS = {
     "edit_files": (
         "Replace exact text in files that you have read. Edits apply in order, all or none. Safe to retry."
     ),
-    "move_file": "Move or rename a file that you have read. Safe to retry.",
+    "move_file": "Move or rename a file that you have read, or a directory. Safe to retry.",
     "delete_file": "Delete a file that you have read. Safe to retry.",
     "verify_edit": "Run the check of an earlier edit again, without repeating the edit.",
     "undo_edit": "Reverse an edit, unless its files have changed since.",
+    "check_drift": "List the files that others have changed since you last read or wrote them.",
 }
 _FIELDS: dict[str, tuple[str, str | None]] = {
     "lines": ("string", 'From 1: "120-180", "120-" (onwards) or "-50" (the last 50).'),
@@ -99,13 +107,15 @@ _FIELDS: dict[str, tuple[str, str | None]] = {
     "old": ("string", "The text to replace, exactly. It must be unique, unless `all` or `line` is set."),
     "all": ("boolean", "Replace every match."),
     "line": ("integer", "The line on which `old` starts, as the file was before this call."),
+    "recursive": ("boolean", "Delete a directory, all of whose files you have read."),
     "key": ("string", "Your own name for this change. It is never applied twice under one key."),
 }
 
 
-def definitions(*, writable: bool, checks: Mapping[str, str], allow_commands: bool) -> list[dict[str, Any]]:
+def definitions(table: MountTable, checks: Mapping[str, str], allow_commands: bool) -> list[dict[str, Any]]:
     """In MCP's form. Only what can work is offered: no check, no `verify`."""
     fields = _FIELDS | {"verify": _verify_field(checks, allow_commands)}
+    writable = table.read_only < table.mounts.keys()
     can_check = bool(checks) or allow_commands
     names = [name for name in (ARGUMENTS if writable else READING) if can_check or name != "verify_edit"]
     tools = []

@@ -7,10 +7,11 @@ from counterfoil.artifacts.text import counted
 from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.workspace.commits import Committer, Plan
+from counterfoil.workspace.contents import stored_content
 from counterfoil.workspace.events import FileChange
 from counterfoil.workspace.history import Edit, History
 from counterfoil.workspace.mounts import Content, hash_of
-from counterfoil.workspace.recovery import stored_content
+from counterfoil.workspace.reading import Reader
 from counterfoil.workspace.replies import Refusal, Reply, listed
 from counterfoil.workspace.table import Change, MountTable, Place
 
@@ -23,6 +24,7 @@ class Undoer:
     journal: Journal
     table: MountTable
     committer: Committer
+    reader: Reader
 
     def undo(self, receipt: str | None, *, unseen: bool) -> Reply:
         """Reverse one receipt or, with none, every edit of the session that stands."""
@@ -65,7 +67,7 @@ class Undoer:
         )
 
     def _plan(self, ids: Sequence[str], steps: dict[Place, list[FileChange]]) -> Plan:
-        files = {place: self.table.read(place) for place in steps}
+        files = {place: self.reader.current(place) for place in steps}
         if later := [
             place.shown for place, now in files.items() if not _leads_back(hash_of(now), steps[place])
         ]:

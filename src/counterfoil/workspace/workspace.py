@@ -5,20 +5,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from counterfoil.artifacts.recall_request import parse_request
+from counterfoil.ledger.sessions import Ledger
 from counterfoil.workspace import pages, plans, tools
 from counterfoil.workspace.calling import Arguments, Caller, Function
-from counterfoil.workspace.checks import Checks
+from counterfoil.workspace.checks import Checks, check_commands
 from counterfoil.workspace.commits import Committer
 from counterfoil.workspace.editor import Editor
-from counterfoil.workspace.events import FileRead
-from counterfoil.workspace.history import History
 from counterfoil.workspace.marks import refuse_copied_marks
 from counterfoil.workspace.matching import Replacement
-from counterfoil.workspace.mounts import Content, hash_of
+from counterfoil.workspace.mounts import Content
+from counterfoil.workspace.opening import Mounts, attach
+from counterfoil.workspace.reading import Reader
 from counterfoil.workspace.replies import Refusal, Reply
 from counterfoil.workspace.session_files import SessionFiles
 from counterfoil.workspace.table import Location, MountTable, Place
 from counterfoil.workspace.tools import Arguments as ParsedCall
+from counterfoil.workspace.trees import too_many_files, tree_at
 from counterfoil.workspace.undo import Undoer
 
 Edits = Sequence[Mapping[str, Any]]
@@ -37,15 +39,20 @@ class Workspace:
         self, files: SessionFiles, table: MountTable, checks: Mapping[str, str] | None, allow_commands: bool
     ) -> None:
         ledger, journal = files.ledger, files.journal
-        self._files, self._ledger, self._journal, self._table = files, ledger, journal, table
+        self._files, self._ledger, self._table = files, ledger, table
+        directory = check_commands(table, checks or {}, allow_commands)
+        self._checks = Checks(ledger, journal, dict(checks or {}), allow_commands, directory)
         self._committer = Committer(ledger, journal, table)
-        self._checks = Checks(
-            ledger, journal, dict(checks or {}), allow_commands, table.locations[table.home]
-        )
-        self._editor = Editor(ledger, journal, table, self._committer, self._checks)
-        self._undoer = Undoer(ledger, journal, table, self._committer)
-        self._caller = Caller(files.begin, self._dispatch, self._editor.retried, ledger.limits.json_depth)
+        self._reader = Reader(ledger, journal, table, uses_pins=files.on_drift != "off")
+        self._editor = Editor(ledger, journal, table, self._committer, self._reader, self._checks)
+        self._undoer = Undoer(ledger, journal, table, self._committer, self._reader)
+        self._caller = Caller(files, self._dispatch, self._editor.retried)
         self._committer.recover()
+
+    @property
+    def caveats(self) -> dict[str, str]:
+        """By prefix, the guarantee that a mount cannot give."""
+        return {prefix: storage.caveat for prefix, storage in self._table.mounts.items() if storage.caveat}
 
     def read(self, path: Location) -> bytes:
         """The file's bytes. The session may then change the file, for as long as nobody else does."""
@@ -59,58 +66,68 @@ class Workspace:
         self, path: Location, content: str | bytes, *, key: str | None = None, verify: str | None = None
     ) -> Reply:
         """Create or replace a file. Bytes are written as they are; text takes on the file's own form."""
-        if not isinstance(content, str | bytes | bytearray | memoryview):
-            raise tools.invalid(f"The content must be text or bytes, not {type(content).__name__}.")
-        given = content if isinstance(content, str) else bytes(content)
-        return self._editor.run(plans.writing(self._find(path, write=True), given, self._vet), key, verify)
+        proposal = plans.writing(self._find(path, write=True), self._content(content), self._vet)
+        return self._editor.run(proposal, key, verify)
+
+    def append(
+        self, path: Location, content: str | bytes, *, key: str | None = None, verify: str | None = None
+    ) -> Reply:
+        """Add to the end of a file, which need not exist or have been read. Only a `key` makes it a retry."""
+        proposal = plans.appending(self._find(path, write=True), self._content(content), key, self._vet)
+        return self._editor.run(proposal, key, verify)
 
     def edit(self, edits: Edits, *, key: str | None = None, verify: str | None = None) -> Reply:
         """Apply all the edits or none. Each has `path`, `old` and `new`, and may have `all` or `line`."""
-        self._committer.recover()
-        found = [
-            (
-                self._table.find(edit.path, write=True),
-                Replacement(edit.old, edit.new, bool(edit.all), edit.line),
-            )
-            for edit in tools.parsed_edits(edits)
-        ]
-        if (files := len({place for place, _ in found})) > (most := self._ledger.limits.edit_files):
-            message = f"One call may change {most} files, not {files}. Nothing was written. Split the call."
-            raise Refusal("invalid_input", "too_many_files", message)
+        self._begin()
+        found, places = [], set()
+        for edit in tools.parsed_edits(edits):
+            places.add(place := self._table.find(edit.path, write=True))
+            found.append((place, Replacement(edit.old, edit.new, bool(edit.all), edit.line)))
+            if len(places) > self._ledger.limits.edit_files:
+                raise too_many_files(self._ledger.limits.edit_files, "this one names more")
         return self._editor.run(plans.editing(found, self._vet), key, verify)
 
     def move(
         self, source: Location, destination: Location, *, key: str | None = None, verify: str | None = None
     ) -> Reply:
-        """Move a file, or a link, to a path that is free."""
-        places = [self._find(path, follow=False, write=True) for path in (source, destination)]
-        return self._editor.run(plans.moving(*places), key, verify)
+        """Move a file, a link or a directory's files to paths that are free."""
+        old, new = (self._find(path, follow=False, write=True) for path in (source, destination))
+        tree = tree_at(self._table, old, self._ledger.limits.edit_files)
+        return self._editor.run(plans.moving(old, new, tree, self._table), key, verify)
 
-    def delete(self, path: Location, *, key: str | None = None, verify: str | None = None) -> Reply:
-        """Delete a file, or a link but not its target."""
-        return self._editor.run(plans.deleting(self._find(path, follow=False, write=True)), key, verify)
+    def delete(
+        self, path: Location, *, recursive: bool = False, key: str | None = None, verify: str | None = None
+    ) -> Reply:
+        """Delete a file, a link but not its target, or with `recursive` a directory."""
+        place = self._find(path, follow=False, write=True)
+        tree = tree_at(self._table, place, self._ledger.limits.edit_files) if recursive else None
+        return self._editor.run(plans.deleting(place, tree), key, verify)
 
     def verify(self, receipt: str, check: str | None = None) -> Reply:
         """Run a receipt's check again, or another check."""
-        self._table.require_writable(self._find("."))
+        self._begin()
+        if self._table.read_only == self._table.mounts.keys():
+            self._table.require_writable(self._table.find("."))
         return self._checks.rerun(receipt, check)
 
     def undo(self, receipt: str | None = None, *, unseen: bool = False) -> Reply:
-        """Reverse a receipt, or all the session's edits. After an `unseen` undo, the agent must read again."""
+        """Reverse a receipt, or all the session's edits. An `unseen` undo is drift to the agent."""
         self._committer.recover()
-        return self._undoer.undo(receipt, unseen=unseen)
+        if unseen:
+            with self._files.audited("undo", receipt):
+                return self._undoer.undo(receipt, unseen=True)
+        self._files.admit()
+        return self._undoer.undo(receipt, unseen=False)
 
     def tools(self, format: Literal["mcp"] | None = None) -> Definitions:
         """Definitions of the file tools: in the session's format, or in MCP's with their annotations."""
-        definitions = tools.definitions(
-            writable=self._table.read_only < self._table.mounts.keys(),
-            checks=self._checks.commands,
-            allow_commands=self._checks.allow_commands,
-        )
+        definitions = tools.definitions(self._table, self._checks.commands, self._checks.allow_commands)
         if format == "mcp":
             return definitions
-        define = self._files.define_tool
-        return [define(tool["name"], tool["description"], tool["inputSchema"]) for tool in definitions]
+        return [
+            self._files.define_tool(tool["name"], tool["description"], tool["inputSchema"])
+            for tool in definitions
+        ]
 
     def functions(self) -> dict[str, Callable[..., str]]:
         """The file tools for `Session.run_pending`."""
@@ -141,30 +158,37 @@ class Workspace:
             case tools.MoveFile():
                 return self.move(call.source, call.destination, key=call.key, verify=call.verify)
             case tools.DeleteFile():
-                return self.delete(call.path, key=call.key, verify=call.verify)
+                return self.delete(
+                    call.path, recursive=bool(call.recursive), key=call.key, verify=call.verify
+                )
+            case tools.CheckDrift():
+                return pages.drift_page(self._table, self._files.survey(self._table).complete(), most_chars)
             case tools.VerifyEdit():
                 return self.verify(call.receipt, call.verify)
         assert isinstance(call, tools.UndoEdit)
         return self.undo(None if call.receipt == tools.WHOLE_SESSION else call.receipt)
 
-    def _find(self, path: Location, *, follow: bool = True, write: bool = False) -> Place:
+    def _begin(self) -> None:
         self._committer.recover()
+        self._files.admit()
+
+    def _find(self, path: Location, *, follow: bool = True, write: bool = False) -> Place:
+        self._begin()
         return self._table.find(path, follow=follow, write=write)
 
+    def _content(self, content: object) -> str | bytes:
+        if not isinstance(content, str | bytes | bytearray | memoryview):
+            raise tools.invalid(f"The content must be text or bytes, not {type(content).__name__}.")
+        if len(content) > 2 * self._ledger.limits.edit_file_bytes:  # before any copy of it is made
+            raise self._table.refusal("The content", errno.EFBIG)
+        return content if isinstance(content, str) else bytes(content)
+
     def _read(self, place: Place) -> Content:
-        # Under the lock, the ledger has reads and edits of a file in the order in which they happened.
-        with self._committer.locked([place]):
-            content = self._table.read(place)
-            if content and content.is_link:
-                raise self._table.refusal(place.shown, errno.ELOOP)
-            with self._journal.folded(History) as history:
-                is_news = history.seen.get(place.path) != hash_of(content)
-            if is_news:
-                with self._journal.write() as writer:
-                    writer.append(FileRead(path=place.path, sha256=hash_of(content)))
-        if content is None:
-            raise self._table.refusal(place.shown, errno.ENOENT)
-        return content
+        try:
+            with self._committer.locked([place]):
+                return self._reader.read(place)
+        except Refusal as refusal:
+            raise self._table.hiding_the_store(refusal, place) from refusal.__cause__
 
     def _walk(self, start: Place, glob: str | None) -> Iterator[tuple[Place, bool]]:
         from counterfoil.workspace import listing  # its pattern libraries are slow to import
@@ -173,3 +197,12 @@ class Workspace:
 
     def _vet(self, new: str, path: str, present: str) -> None:
         refuse_copied_marks(self._ledger.catalog, new, path, present)
+
+
+def file_tools(
+    ledger: Ledger, mounts: Mounts, read_only: bool, checks: Mapping[str, str] | None, allow_commands: bool
+) -> Definitions:
+    """What `Workspace.tools("mcp")` would give, with the same refusals of bad settings."""
+    table = MountTable(attach(ledger, mounts), ledger.limits, read_only=read_only)
+    check_commands(table, checks or {}, allow_commands)
+    return tools.definitions(table, checks or {}, allow_commands)

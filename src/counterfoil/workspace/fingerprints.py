@@ -1,0 +1,118 @@
+"""What a session believes its files to hold: a fold in which the last word on a path wins."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from counterfoil.ledger.journal import Fold
+from counterfoil.ledger.records import Record
+from counterfoil.workspace import events
+from counterfoil.workspace.events import DriftPolicy, EditIntent, MountRecord
+from counterfoil.workspace.mounts import Fingerprint
+
+
+class Watched(NamedTuple):
+    fingerprint: Fingerprint
+    mount: str | None  # None for a path on local disk that another tool read
+    handle: str | None = None
+
+
+class Fingerprints(Fold):
+    kinds = frozenset(
+        event.kind
+        for event in (
+            *(events.Mounted, events.Restored, events.FileRead, events.FileWritten, events.Unpinned),
+            *(events.EditIntent, events.EditCommitted, events.EditAbandoned),
+            *(events.DriftTold, events.DriftAccepted, events.DriftCleared),
+        )
+    )
+
+    def __init__(self) -> None:
+        self.entries: dict[str, Watched] = {}
+        self.mounts: dict[str, MountRecord] = {}  # the latest table first, then what it left of earlier ones
+        self.pinned: set[str] = set()
+        self.foreign: set[str] = set()  # local paths that came from a snapshot
+        self.missed: set[str] = set()  # the session has looked for these, and found them gone
+        self.open: dict[str, EditIntent] = {}
+        self.on_drift: DriftPolicy = "warn"
+        self.told: bytes | None = None
+        self._directories: set[str] = set()  # all that were ever above an entry
+
+    def apply(self, record: Record) -> None:
+        match event := record.event:
+            case events.FileRead():
+                if event.sha256 is None:
+                    self.missed.add(event.path)
+                elif event.watched:
+                    seen = Fingerprint(event.sha256, event.token, event.revision)
+                    self._set(event.path, Watched(seen, event.mount, event.handle))
+            case events.FileWritten():
+                self._drop_tree(event.path, event.mount)
+            case events.EditIntent():
+                self.open[event.receipt] = event
+            case events.EditCommitted() if intent := self.open.pop(event.receipt, None):
+                if not intent.unseen:
+                    self._commit(intent, event)
+            case events.EditAbandoned():
+                self.open.pop(event.receipt, None)
+            case _:
+                self._apply_owners_word(record)
+
+    def _apply_owners_word(self, record: Record) -> None:
+        match event := record.event:
+            case events.Mounted():
+                latest = {mount.prefix: mount for mount in event.mounts}
+                self.mounts = latest | self.mounts | latest
+            case events.Restored():
+                self.mounts = {
+                    at: replace(mount, location="", reopens=False) for at, mount in self.mounts.items()
+                }
+                self.pinned = {path for path, entry in self.entries.items() if entry.fingerprint.revision}
+                self.foreign = {path for path, entry in self.entries.items() if entry.mount is None}
+                self.on_drift, self.told = event.on_drift, None
+            case events.Unpinned():
+                self.pinned.difference_update(event.paths)
+            case events.DriftTold():
+                self.told = event.digest
+            case events.DriftCleared():
+                self.on_drift = "warn"
+            case events.DriftAccepted():
+                self._accept(event)
+
+    def _accept(self, event: events.DriftAccepted) -> None:
+        for path, sha256 in event.sha256.items():
+            if sha256 and path in self.entries:
+                self.entries[path] = Watched(Fingerprint(sha256), self.entries[path].mount)
+                self.pinned.discard(path)
+            else:
+                self._drop(path)
+
+    def _commit(self, intent: EditIntent, committed: events.EditCommitted) -> None:
+        if intent.drops and intent.files:
+            self._drop_tree(intent.drops, intent.files[-1].mount)
+        for file in intent.files:
+            self._drop_tree(file.path, file.mount)  # a file has nothing under it, whatever was there before
+            if file.after and file.watched and not file.after.is_link:
+                written = Fingerprint(file.after.sha256, *committed.tokens.get(file.path, ()))
+                self._set(file.path, Watched(written, file.mount, file.after.handle))
+
+    def _set(self, path: str, entry: Watched) -> None:
+        if self.pinned or self.foreign or self.missed:
+            self._drop(path)
+        self.entries[path] = entry
+        while (path := path.rpartition("/")[0]) and path not in self._directories:
+            self._directories.add(path)
+
+    def _drop(self, path: str) -> None:
+        self.entries.pop(path, None)
+        for marked in (self.pinned, self.foreign, self.missed):
+            marked.discard(path)
+
+    def _drop_tree(self, top: str, mount: str | None) -> None:
+        self._drop(top)
+        if top in self._directories or top == "/":
+            start = top.rstrip("/") + "/"
+            for path in [
+                p for p, entry in self.entries.items() if entry.mount == mount and p.startswith(start)
+            ]:
+                self._drop(path)

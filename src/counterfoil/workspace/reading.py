@@ -1,0 +1,97 @@
+"""Reading a file: what the session saw is recorded, and a restored one sees its pinned revision."""
+
+import errno
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from counterfoil.ledger.journal import Journal
+from counterfoil.ledger.sessions import Ledger
+from counterfoil.limits import MIB
+from counterfoil.workspace.contents import stored_handle
+from counterfoil.workspace.events import FileRead, Unpinned
+from counterfoil.workspace.fingerprints import Fingerprints
+from counterfoil.workspace.history import History
+from counterfoil.workspace.mounts import Content, Fingerprint, hash_of
+from counterfoil.workspace.replies import Refusal
+from counterfoil.workspace.table import MountTable, Place
+from counterfoil.workspace.text import decode
+
+KEPT_TEXT_BYTES = MIB  # so that drift can show a diff
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Use it under the place's lock, so that the ledger has reads and edits in the order they happened."""
+
+    ledger: Ledger
+    journal: Journal
+    table: MountTable
+    uses_pins: bool
+
+    def read(self, place: Place) -> Content:
+        pin = self._pin(place)
+        content = self._pinned(place, pin) if pin else self.table.read(place)
+        if content and content.is_link:
+            raise self.table.refusal(place.shown, errno.ELOOP)
+        self._record(place, content)
+        if content is None:
+            raise self.table.refusal(place.shown, errno.ENOENT)
+        return content
+
+    def current(self, place: Place) -> Content | None:
+        """For an edit, which never goes over a revision newer than the pinned one unseen."""
+        content, pin = self.table.read(place), self._pin(place)
+        if pin and hash_of(content) != pin.sha256:
+            self._unpin(place)
+            if content is None:
+                raise _moved_on(place, "was deleted after you read it. Nothing was written.")
+        return content
+
+    def _pin(self, place: Place) -> Fingerprint | None:
+        if not self.uses_pins or not self.table.mounts[place.prefix].keeps_revisions:
+            return None
+        with self.journal.folded(Fingerprints) as known:
+            is_pinned = place.path in known.pinned and place.prefix not in self.table.live
+            return known.entries[place.path].fingerprint if is_pinned else None
+
+    def _pinned(self, place: Place, pin: Fingerprint) -> Content | None:
+        for revision in (pin.revision, None):
+            if hash_of(content := self.table.read(place, revision)) == pin.sha256:
+                return content
+        self._unpin(place)
+        raise _moved_on(place, "has changed, and the revision that you saw is gone.")
+
+    def _unpin(self, place: Place) -> None:
+        with self.journal.write() as writer:
+            writer.append(Unpinned(paths=[place.path]))
+
+    def _record(self, place: Place, content: Content | None) -> None:
+        is_watched = place.prefix not in self.table.live
+        with self.journal.folded(History) as history, self.journal.folded(Fingerprints) as known:
+            entry = known.entries.get(place.path)
+            is_news = history.seen.get(place.path) != hash_of(content)
+        if content and is_watched:
+            is_news |= not entry or (entry.fingerprint, entry.mount) != (content.fingerprint, place.prefix)
+        if not is_news:
+            return
+        with ExitStack() as stack:
+            draft = handle = None
+            if content and is_watched and len(content.data) <= KEPT_TEXT_BYTES and decode(content.data):
+                catalog = self.ledger.catalog
+                if not (handle := stored_handle(catalog, self.journal, content)):
+                    draft = catalog.draft(
+                        content.data, kind="file", label=place.path, session=self.journal.name
+                    )
+                    handle = stack.enter_context(draft).handle
+            seen = content.fingerprint._asdict() if content else {}
+            with self.journal.write() as writer:
+                if draft:
+                    draft.publish(writer.tx)
+                writer.append(
+                    FileRead(path=place.path, mount=place.prefix, handle=handle, watched=is_watched, **seen)
+                )
+
+
+def _moved_on(place: Place, how: str) -> Refusal:
+    message = f"{place.shown} {how} Read it again to see it as it is now."
+    return Refusal("conflict", "file_changed", message, reads=[place.shown], applied=False)
