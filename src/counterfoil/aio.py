@@ -159,7 +159,14 @@ class Session:
     resolve = _twin(SyncSession.resolve)
     recall = _twin(SyncSession.recall)
     receipts = _twin(SyncSession.receipts)
+<<<<<<< Updated upstream
     export = _twin(SyncSession.export)
+=======
+    mounts = _twin(SyncSession.mounts)
+    drift = _twin(SyncSession.drift)
+    accept_drift = _twin(SyncSession.accept_drift)
+    drift_notice = _twin(SyncSession.drift_notice)
+>>>>>>> Stashed changes
 
     async def workspace(self, mounts: Mounts | None = None, **how: Any) -> "Workspace":
         return Workspace(await _in_thread(partial(self.sync.workspace, mounts, **how)))
@@ -221,11 +228,12 @@ class Workspace:
 
     def __init__(self, sync: SyncWorkspace) -> None:
         self.sync = sync
-        self.tools, self.functions = sync.tools, sync.functions
+        self.tools, self.functions, self.caveats = sync.tools, sync.functions, sync.caveats
 
     read = _twin(SyncWorkspace.read)
     list = _twin(SyncWorkspace.list)
     write = _twin(SyncWorkspace.write)
+    append = _twin(SyncWorkspace.append)
     edit = _twin(SyncWorkspace.edit)
     move = _twin(SyncWorkspace.move)
     delete = _twin(SyncWorkspace.delete)

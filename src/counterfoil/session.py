@@ -23,8 +23,10 @@ from counterfoil.ledger.reading import Event, public_events
 from counterfoil.ledger.requests import Result, parsed_arguments
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.standing import Call
+from counterfoil.workspace.changes import Change
+from counterfoil.workspace.mount_info import MountInfo
 from counterfoil.workspace.receipts import Receipt
-from counterfoil.workspace.session_files import SessionFiles
+from counterfoil.workspace.session_files import Paths, SessionFiles
 
 if TYPE_CHECKING:
     from counterfoil.upkeep.user_files import File
@@ -35,11 +37,21 @@ if TYPE_CHECKING:
 class Session:
     """A named, append-only record of messages and calls. `Store.session` gives one. Threads may share it."""
 
-    def __init__(self, ledger: Ledger, gate: Gate, journal: Journal, opened: Opened, policy: Policy) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        gate: Gate,
+        journal: Journal,
+        opened: Opened,
+        policy: Policy,
+        on_drift: str | None = None,
+    ) -> None:
         self._ledger, self._gate, self._journal, self._opened = ledger, gate, journal, opened
-        self._runner = Runner(ledger, journal, policy)
+        self._files = SessionFiles(
+            ledger, journal, self.begin, format_named(opened.format).tool, on_drift, gate
+        )
+        self._runner = Runner(ledger, journal, policy, self._files)
         self._transcript = Transcript(ledger, journal, format_named(opened.format), self._runner)
-        self._files = SessionFiles(ledger, journal, self._runner.begin, format_named(opened.format).tool)
 
     def __repr__(self) -> str:
         return f"<Session {self.name!r}>"
@@ -86,6 +98,8 @@ class Session:
 
         `at` gives the view as it stood at an earlier position, and commits nothing.
         """
+        if commit and at is None:
+            self._files.admit()
         return self._transcript.view(commit, at)
 
     def history(self, *, at: int | None = None, whole: bool = False) -> Sequence[Entry]:
@@ -237,6 +251,7 @@ class Session:
         """The session's committed edits, newest first. `before` is a position."""
         return self._files.receipts(before, limit)
 
+<<<<<<< Updated upstream
     def export(self, file: "File", *, history: bool = False, lines: bool | None = None) -> int:
         """Write the view, or with `history` every message whole, and return how many messages that is.
 
@@ -246,6 +261,23 @@ class Session:
 
         with self._gate.operation("export", self.name):
             return export(self._transcript, file, self._ledger.db.directory, history=history, lines=lines)
+=======
+    def mounts(self) -> list[MountInfo]:
+        """Where the session's files are, how many have fingerprints, and whether `drift` checks them."""
+        return self._files.mounts()
+
+    def drift(self) -> list[Change]:
+        """Every file that is not as the session last saw it. This never writes."""
+        return self._files.survey().complete()
+
+    def accept_drift(self, paths: Paths | None = None) -> list[Change]:
+        """Acknowledge all changes, or those at or under `paths`, and return them. It permits no edit."""
+        return self._files.accept(paths)
+
+    def drift_notice(self) -> str | None:
+        """Apply the drift policy now. Return its notice once, for a caller whose model sees no view."""
+        return self._files.take_notice()
+>>>>>>> Stashed changes
 
 
 def _run(attempt: Attempt | None, tool: Callable[[], Any]) -> Result:

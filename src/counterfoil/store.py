@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from counterfoil.access.audit import Audit
@@ -85,15 +85,24 @@ class Store:
         return self._ledger.limits
 
     def session(
-        self, name: str, *, format: str | None = None, policy: Policy | None = None, create: bool = True
+        self,
+        name: str,
+        *,
+        format: str | None = None,
+        policy: Policy | None = None,
+        create: bool = True,
+        on_drift: str | None = None,
     ) -> Session:
-        """Create or resume a session. It remembers its format, and the last policy that it was given."""
+        """Create or resume a session. It remembers its format, and the last policy that it was given.
+
+        `on_drift` is `strict`, `warn` or `off`, for this opening alone.
+        """
         if not isinstance(policy, Policy | None):
             raise CounterfoilError("bad_policy", f"A policy is a counterfoil.Policy, not {policy!r}.")
         if create and not self._ledger.find(name):
             opening.create(self._ledger, name, format or "openai-chat", policy or Policy())
         journal = self._ledger.get(name)
-        return Session(self._ledger, self._gate, journal, *opening.resume(journal, format, policy))
+        return Session(self._ledger, self._gate, journal, *opening.resume(journal, format, policy), on_drift)
 
     def tools(self) -> list[dict[str, Any]]:
         """Definitions of the built-in tools as MCP lists them, for a server that has no session yet."""
@@ -101,6 +110,19 @@ class Store:
             {"name": name, "description": description, "inputSchema": copy.deepcopy(schema)}
             for name, (description, schema) in DEFINITIONS.items()
         ]
+
+    def file_tools(
+        self,
+        mounts: Mapping[str, Any],
+        *,
+        read_only: bool = False,
+        checks: Mapping[str, str] | None = None,
+        allow_commands: bool = False,
+    ) -> list[dict[str, Any]]:
+        """Likewise for the tools of a workspace with these settings. Bad settings are refused."""
+        from counterfoil.workspace.workspace import file_tools
+
+        return file_tools(self._ledger, mounts, read_only, checks, allow_commands)
 
     def sessions(self) -> list[SessionInfo]:
         """The last to change comes first."""

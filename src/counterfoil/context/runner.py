@@ -1,9 +1,9 @@
 """A session's calls under its policy: beginning, listing, denying and settling them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from counterfoil.context.builtins import RECALL, RESOLVE_CALL
 from counterfoil.context.policy import Policy, ToolPolicy, for_tool, tool_policy
@@ -12,7 +12,7 @@ from counterfoil.context.timeline import Ask, Timeline
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import calls, index, settling, wording
 from counterfoil.ledger.attempts import Attempt
-from counterfoil.ledger.events import Effect, Outcome, Output, Settler
+from counterfoil.ledger.events import Effect, Event, Outcome, Output, Settler
 from counterfoil.ledger.journal import Journal, Writer
 from counterfoil.ledger.requests import Asked, Request, Result, parsed_arguments
 from counterfoil.ledger.sessions import Ledger
@@ -30,9 +30,21 @@ _BUILT_IN = {RECALL: ToolPolicy(effect="read"), RESOLVE_CALL: ToolPolicy(effect=
 _MAY_RUN = ("pending", "interrupted", "suspended")
 
 
+class Files(Protocol):
+    """What calls need of the session's files."""
+
+    def admit(self) -> None:
+        """Apply the drift policy."""
+
+    def declared(
+        self, arguments: Mapping[str, Any], reads: Sequence[str], writes: Sequence[str]
+    ) -> list[Event]:
+        """What to record of the files that a call names, if it completes."""
+
+
 class Runner:
-    def __init__(self, ledger: Ledger, journal: Journal, policy: Policy) -> None:
-        self._ledger, self._journal, self.policy = ledger, journal, policy
+    def __init__(self, ledger: Ledger, journal: Journal, policy: Policy, files: Files | None = None) -> None:
+        self._ledger, self._journal, self.policy, self._files = ledger, journal, policy, files
         self.rounds = Rounds(ledger, self.request)
 
     def request(
@@ -67,6 +79,8 @@ class Runner:
             once=bool(how.once),
             identity=how.identity,
             reconcile=how.reconcile,
+            reads=how.reads or (),
+            writes=how.writes or (),
             rewritten=None
             if rewritten is None
             else parsed_arguments(rewritten, self._ledger.limits.json_depth),
@@ -90,6 +104,15 @@ class Runner:
                 return calls.refuse(writer, replace(request, key=None), None, invalid.code, invalid.message)
             return asked
 
+        return self._begin(request, find, wait=wait)
+
+    def _begin(self, request: Request, find: calls.FindAsked, *, wait: bool) -> Attempt | None:
+        if self._files:
+            self._files.admit()
+        if self._files and (request.reads or request.writes):
+            request = replace(
+                request, along=self._files.declared(request.given, request.reads, request.writes)
+            )
         return calls.begin(self._ledger, self._journal, request, find, wait=wait)
 
     def _unanswered(self) -> list[tuple[Ask, str]]:
@@ -121,7 +144,7 @@ class Runner:
                 if declared := getattr(function, "counterfoil_declared", None):  # one of the file tools
                     request = self.request(request.tool, request.arguments, request.id, declared=declared)
                 find = partial(self._find_due, request, ask, None if function else sorted(functions))
-                begin = partial(calls.begin, self._ledger, self._journal, request, find)
+                begin = partial(self._begin, request, find)
                 arguments = parsed_arguments(request.arguments, self._ledger.limits.json_depth)
                 work.append((begin, partial(function or _is_missing, **arguments), request.effect))
         return work

@@ -250,6 +250,8 @@ class Attempt:
                 record_outcome(
                     self._ledger, writer, intent.ref, intent.attempt, status, output, publish, is_told
                 )
+                for event in self._request.along if status == "completed" else ():
+                    writer.append(event)
         except CounterfoilError:
             if tries == 1:
                 raise

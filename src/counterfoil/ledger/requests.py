@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from counterfoil.errors import CounterfoilError
-from counterfoil.ledger.events import AskRef, Effect, Intent, Output, Referred, Status
+from counterfoil.ledger.events import AskRef, Effect, Event, Intent, Output, Referred, Status
 from counterfoil.ledger.standing import Call, new_ref
 from counterfoil.values import digest, plain, too_deep
 
@@ -68,6 +68,9 @@ class Request:
     reconcile: Callable[[Call], Any] | None = None
     rewritten: dict[str, Any] | None = None  # what the tool is given, if that is not what was asked for
     retry: bool = False  # whether a write that failed is to run again
+    reads: Sequence[str] = ()  # the arguments that name files
+    writes: Sequence[str] = ()
+    along: Sequence[Event] = ()  # committed with the outcome, if the call completes
 
     @property
     def given(self) -> dict[str, Any]:

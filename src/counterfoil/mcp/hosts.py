@@ -20,8 +20,16 @@ class Sessions:
     Its name is the request's own, the one `given` at the start, the host's, or one made up from `prefix`.
     """
 
-    def __init__(self, store: Store, given: str | None, prefix: str, *, own_handles: bool = False) -> None:
-        self._store, self._given, self._own_handles = store, given, own_handles
+    def __init__(
+        self,
+        store: Store,
+        given: str | None,
+        prefix: str,
+        *,
+        own_handles: bool = False,
+        on_drift: str | None = None,
+    ) -> None:
+        self._store, self._given, self._own_handles, self._on_drift = store, given, own_handles, on_drift
         made_up = f"{prefix}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
         self._fallback = os.environ.get("CLAUDE_CODE_SESSION_ID") or made_up
         self._named = lru_cache(_OPEN_SESSIONS)(self._open)
@@ -35,9 +43,11 @@ class Sessions:
 
     def _open(self, name: str) -> Session:
         # Servers of one host share a session, so none replaces its policy with its own.
-        session = self._store.session(name)
+        session = self._store.session(name, on_drift=self._on_drift)
         if self._own_handles and not session.policy.own_handles_only:
-            return self._store.session(name, policy=replace(session.policy, own_handles_only=True))
+            return self._store.session(
+                name, policy=replace(session.policy, own_handles_only=True), on_drift=self._on_drift
+            )
         return session
 
 
