@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 from operator import attrgetter
-from typing import Any, overload
+from typing import Any
 
 import msgspec
 
 from counterfoil.artifacts.catalog import Catalog
 from counterfoil.context.formats.base import Message
+from counterfoil.context.lazy import Lazy
 from counterfoil.context.pieces import Ask, Change, Line, Round, join
 from counterfoil.context.timeline import Timeline
 from counterfoil.errors import CounterfoilError
@@ -34,7 +35,7 @@ class Entry:
     handles: tuple[str, ...] = ()
 
 
-class History(Sequence[Entry]):
+class History(Lazy[Entry]):
     """The entries as they stood at a position. Only those that are asked for are made.
 
     Make it while the fold is held still. It stays true afterwards, since a closed round gains only later
@@ -60,16 +61,7 @@ class History(Sequence[Entry]):
     def __iter__(self) -> Iterator[Entry]:
         return (entry for number in range(len(self._rounds)) for entry in self._of_round(number))
 
-    @overload
-    def __getitem__(self, index: int) -> Entry: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> list[Entry]: ...
-
-    def __getitem__(self, index: int | slice) -> Entry | list[Entry]:
-        if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
-        index = range(len(self))[index]
+    def _item(self, index: int) -> Entry:
         number = bisect_right(self._starts, index) - 1
         return self._of_round(number)[index - self._starts[number]]
 

@@ -48,7 +48,7 @@ class Ask:
     wish: Wish
     ref: str | None = None  # the call that was started for it, or whose outcome it was given
     request: bytes | None = None
-    writes: bool = True
+    has_effect: bool = True
     held_for: str | None = None
     status: str | None = None
     output: Output | None = None  # None until it is answered
@@ -80,6 +80,7 @@ class Round:
     said: list[Line] = field(default_factory=list)
     asks: list[Ask] = field(default_factory=list)
     asides: list[Line] = field(default_factory=list)
+    candidates: dict[bool, list[Any]] = field(default_factory=dict)  # a cache, emptied by a transition
     is_touched: bool = False  # by a transition
     kept_from: int = 0  # once a summary stands for it, only the asides from this position on are shown
 
@@ -95,6 +96,12 @@ class Round:
         """As it would be had no transition been made."""
         said, asides = ([replace(line, changes=()) for line in lines] for lines in self.lines())
         return Round(self.number, self.start, said, [replace(ask, changes=()) for ask in self.asks], asides)
+
+    def changes(self) -> list[Change]:
+        return [change for piece in self.pieces() for change in piece.changes]
+
+    def pieces(self) -> list[Line | Ask]:
+        return [*self.said, *self.asks, *self.asides]
 
     def lines(self) -> tuple[list[Line], list[Line]]:
         return self.said, self.asides
@@ -114,6 +121,10 @@ class Round:
         if any(ask.output is None for ask in self.asks):
             return not any("role" in line.message for line in others)
         return not self.asks and not others
+
+
+def last_change(piece: Line | Ask) -> int:
+    return piece.changes[-1].position if piece.changes else 0
 
 
 def join(results: Message, rest: Message) -> Message:

@@ -88,7 +88,7 @@ class Policy:
     cache_write: float = 1.25
     max_tokens: int | None = None
     thinking: Thinking = "keep"
-    keep_turns: int = 3  # how many of the model's last replies keep their results, if the budget allows
+    keep_turns: int = 2  # how many of the model's last replies keep their results, if the budget allows
     prune_over_tokens: int | None = None  # the plain rule: prune what is larger, whatever that costs
     summarize: Summarize | None = None  # compacts the history when pruning cannot meet `max_tokens`
     cache_breakpoints: bool = False  # whether an Anthropic view is marked with cache_control

@@ -5,11 +5,13 @@ from itertools import chain, takewhile
 from operator import attrgetter
 from typing import Any
 
+from counterfoil.context.effects import Effects
 from counterfoil.context.events import Keyed, Said, Transition
 from counterfoil.context.formats import FORMATS
 from counterfoil.context.formats.base import Format, Message, Path
 from counterfoil.context.meter import Meter
 from counterfoil.context.pieces import Ask, Change, Line, Round
+from counterfoil.context.sizes import size_of
 from counterfoil.ledger.events import Answered, Intent, Notice, Opened, Outcome, Output, Referred, Settled
 from counterfoil.ledger.journal import Fold
 from counterfoil.ledger.records import Record
@@ -35,7 +37,9 @@ class Timeline(Fold):
         self.latest: dict[str, list[Ask]] = {}  # by id: the asks of the latest reply that used it
         self.counts: list[int] = []  # how many messages each closed round was given
         self.meter = Meter()
-        self.last_ms = 0
+        self.signed: list[Line] = []  # the replies in the view that hold signed thinking
+        self.effects = Effects()
+        self.changed_at = self.last_ms = 0
         self.done = False
         self._rendered: list[list[Message]] = []  # each closed round, as it is shown now
         self._closed: list[Message] | None = []  # the view up to the open round, until a transition
@@ -47,6 +51,11 @@ class Timeline(Fold):
     @property
     def asides(self) -> list[Line]:
         return self.open.asides
+
+    @property
+    def is_mid_turn(self) -> bool:
+        """Whether the model has called tools, and is still to have its last word on them."""
+        return bool(self.round) and not self.open.kept_from
 
     def messages(self) -> list[Message]:
         """The view, sharing its dicts with the fold."""
@@ -66,11 +75,13 @@ class Timeline(Fold):
 
     def apply(self, record: Record) -> None:
         position, self.last_ms, event = record
+        if isinstance(event, Said | Notice | Transition):
+            self.changed_at = position
         match event:
             case Said():
                 self._say(position, event)
             case Intent() | Referred() if event.ask:
-                self._bind(event)
+                self._bind(position, event)
             case Outcome(superseded=False) if event.status != "unknown":
                 self._end(position, event.ref, event.status, event.output)
             case Settled(happened=True):
@@ -101,6 +112,8 @@ class Timeline(Fold):
         if said.usage:
             self.meter.report(said.usage)
         self.open.said.append(line)
+        if self.format.signed(line.shown):
+            self.signed.append(line)
         for index, wish in enumerate(self.format.wishes(said.message)):
             self.round.append(Ask((position, index), wish))
             self.latest[wish.id] = [twin for twin in self.round if twin.wish.id == wish.id]
@@ -117,11 +130,14 @@ class Timeline(Fold):
         self.counts.append(len(whole) + len(self.open.said) - len(self.open.sendable(self.format)))
         if self._closed is not None:
             self._closed += rendered
-        self.meter.request(position, self.last_ms, rendered, whole, self.format)
+        size = size_of(rendered, self.format)
+        self.meter.request(
+            position, self.last_ms, size, size if whole is rendered else size_of(whole, self.format)
+        )
         self.open = Round(len(self.rounds), position, asides=unseen)
         self.rounds.append(self.open)
 
-    def _bind(self, event: Intent | Referred) -> None:
+    def _bind(self, position: int, event: Intent | Referred) -> None:
         for ask in self.latest.get(event.id or "", ()):
             if ask.at != event.ask:
                 continue
@@ -130,9 +146,11 @@ class Timeline(Fold):
                 ask.held_for = event.ref
                 continue
             ask.ref, ask.held_for = event.ref, None
-            ask.writes = ask.needs_delivery = not isinstance(event, Intent) or event.effect == "write"
+            ask.needs_delivery = not isinstance(event, Intent) or event.effect == "write"
+            ask.has_effect = not isinstance(event, Intent) or event.effect != "read"
             if isinstance(event, Intent) and not ask.is_final and ask in self.round:
                 ask.status = ask.output = None  # it is being run again
+                self.changed_at = position
 
     def _end(self, position: int, ref: str, status: str, output: Output) -> None:
         for ask in self.round:
@@ -153,21 +171,25 @@ class Timeline(Fold):
         for line in round.said + round.asides:
             if line.position == event.target:
                 line.changes += (Change(position, event, _patched(line.shown, event.path, event.value)),)
+                if event.part == "thinking" and not self.format.signed(line.shown):
+                    self.signed.remove(line)
         self._render_again(round)
 
     def _summarize(self, position: int, event: Transition) -> None:
         round, summary = self.round_at(event.target), self.format.notice(event.value)
         self.summaries.append(Change(position, event, summary))
         self.head = [*(line.shown for line in self.instructions()), summary]
+        self.effects = self.effects.including(self.rounds[self.first : round.number + 1])
+        self.signed = [line for line in self.signed if line.position >= event.until]
         round.kept_from, self.first = event.until, round.number
         self._render_again(round)
-        self.meter.restart(self.head, self.first, self.format)
+        self.meter.restart(size_of(self.head, self.format), self.first)
 
     def _render_again(self, round: Round) -> None:
-        self._closed, round.is_touched = None, True
+        self._closed, round.is_touched, round.candidates = None, True, {}
         if round is not self.open:
             self._rendered[round.number] = round.render(self.format)
-            self.meter.rewrite(round.number, self._rendered[round.number], self.format)
+            self.meter.rewrite(round.number, size_of(self._rendered[round.number], self.format))
 
 
 def _is_instruction(line: Line) -> bool:

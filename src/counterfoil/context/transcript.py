@@ -1,24 +1,35 @@
 """A session's messages: adding them, and viewing them."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
+from counterfoil.context import breakpoints, pruning
 from counterfoil.context.adding import Adder
+from counterfoil.context.compaction import Compactor
+from counterfoil.context.formats.anthropic import Anthropic
 from counterfoil.context.formats.base import Format, Message
 from counterfoil.context.history import History
+from counterfoil.context.planning import Plan
+from counterfoil.context.policy import Summarize
+from counterfoil.context.recalling import recall_in
 from counterfoil.context.runner import Runner
-from counterfoil.context.steps import Step, steps
+from counterfoil.context.steps import Steps
 from counterfoil.context.timeline import Timeline
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.sessions import Ledger
 
+_log = logging.getLogger("counterfoil")
+
 
 class Transcript:
     def __init__(self, ledger: Ledger, journal: Journal, format: Format, runner: Runner) -> None:
         self._ledger, self._journal, self._runner = ledger, journal, runner
+        self._format, self._compactor = format, Compactor(ledger, journal, runner.rounds, runner.policy)
         self.adder = Adder(ledger, journal, format, runner.rounds, runner.request)
         self._viewed_at = 0
 
@@ -34,14 +45,73 @@ class Transcript:
     def view(self, commit: bool, at: int | None = None) -> list[Message]:
         if at is not None:
             return _copy(self._folded_until(at).messages())
+        if not commit:
+            with self._journal.folded(Timeline) as timeline:
+                return self._shown(timeline)
+        policy, summaries, may_prune = self._runner.policy, 0, True
+        while True:
+            with self._answered() as timeline:
+                is_managed = policy.max_tokens is not None or (policy.prune and may_prune)
+                plan = Plan(timeline, policy) if is_managed else None
+                keep_turns = plan.turns_to_keep(summaries) if plan else None
+                if plan and keep_turns is None and not plan.fits:
+                    raise plan.refusal()
+                if plan is None or (keep_turns is None and not (plan.cuts and may_prune)):
+                    self._viewed_at = timeline.position
+                    return self._shown(timeline)
+                if keep_turns is None:
+                    may_prune = self._prune(timeline, plan)
+                    continue
+            self.compact(None, keep_turns)
+            summaries += 1
+
+    def _prune(self, timeline: Timeline, plan: Plan) -> bool:
+        """Return False if the store failed. The model then sees the originals, if the budget allows."""
+        try:
+            pruning.commit(self._ledger, self._journal, timeline, plan.cuts, self._runner.policy)
+        except CounterfoilError as error:
+            if plan.is_needed:
+                raise
+            _log.warning("The session %r was not pruned: %s", self._journal.name, error)
+            return False
+        return True
+
+    @contextmanager
+    def _answered(self) -> Iterator[Timeline]:
+        """The fold, once every call in it has its answer."""
         while True:
             with self._journal.folded(Timeline) as timeline:
-                if not commit or all(ask.output for ask in timeline.round):
-                    if commit:
-                        self._viewed_at = timeline.position
-                    return _copy(timeline.messages())
+                if all(ask.output for ask in timeline.round):
+                    yield timeline
+                    return
             with self._journal.write() as writer:
                 self._runner.rounds.answer_all(writer)
+
+    def _shown(self, timeline: Timeline) -> list[Message]:
+        view = _copy(timeline.messages())
+        if self._runner.policy.cache_breakpoints and isinstance(self._format, Anthropic):
+            breakpoints.mark(view, timeline)
+        return view
+
+    def compact(self, summarize: Summarize | None, keep_turns: int | None) -> bool:
+        policy = self._runner.policy
+        summarize = policy.summarize if summarize is None else summarize
+        keep_turns = policy.keep_turns if keep_turns is None else keep_turns
+        if not callable(summarize) or type(keep_turns) is not int or keep_turns < 0:
+            raise CounterfoilError(
+                "invalid_input",
+                "To compact, give a function from messages to their summary, and keep_turns of at least 0.",
+            )
+        with self._journal.folded(Timeline) as timeline:
+            needs_answers = self._compactor.takes_last_reply(timeline, keep_turns)
+        if needs_answers:
+            with self._answered():
+                pass
+        return self._compactor.compact(summarize, keep_turns)
+
+    def recall(self, handle: str | None, options: Mapping[str, Any]) -> str:
+        own_only = self._runner.policy.own_handles_only
+        return recall_in(self._ledger, self._journal, self._format, handle, options, own_only=own_only)
 
     def _folded_until(self, at: int) -> Timeline:
         timeline = Timeline()
@@ -56,9 +126,9 @@ class Transcript:
             at = timeline.position if at is None else _check_position(at, timeline.position)
             return History(timeline, at, self._ledger.catalog if whole else None)
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> Steps:
         with self._journal.folded(Timeline) as timeline:
-            return steps(timeline.meter, self._runner.policy)
+            return Steps(timeline.meter, self._runner.policy)
 
     @property
     def done(self) -> bool:

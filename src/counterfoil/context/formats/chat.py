@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from counterfoil.context.builtins import RECALL
 from counterfoil.context.formats import base
 from counterfoil.context.formats.base import Answer, Format, Given, Image, Message, Path, Spoken, Wish
+from counterfoil.ledger.outputs import is_recall
 from counterfoil.values import strict
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -46,7 +46,7 @@ class OpenAIChat(Format):
     def answers(self, answers: Sequence[Answer]) -> list[Message]:
         messages, images = [], []
         for id, wish, content, fields, _ in answers:
-            if wish.tool == RECALL and isinstance(content, list):  # a tool message holds only text
+            if isinstance(content, list) and is_recall(wish.tool):  # a tool message holds only text
                 images += [block for block in content if self.image_in(block)]
                 content = [block for block in content if not self.image_in(block)]
             messages.append({"role": "tool", "tool_call_id": id, "content": content, **fields})

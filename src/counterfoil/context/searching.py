@@ -1,0 +1,173 @@
+"""`recall` with no handle: a search of all that a session has seen, newest first."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from counterfoil.artifacts.bodies import Body
+from counterfoil.artifacts.recall import Reply
+from counterfoil.artifacts.recall_request import parse_request
+from counterfoil.artifacts.search import LEGEND, Pattern, find, listing
+from counterfoil.artifacts.text import clip, text_body
+from counterfoil.context.events import Said, Transition
+from counterfoil.context.formats.base import Format
+from counterfoil.context.timeline import Timeline
+from counterfoil.errors import CounterfoilError
+from counterfoil.ledger.events import Answered, Intent, Notice, Outcome, Referred, Settled
+from counterfoil.ledger.journal import Journal
+from counterfoil.ledger.outputs import is_recall
+from counterfoil.ledger.records import Record
+from counterfoil.ledger.sessions import Ledger
+from counterfoil.ledger.standing import intent_of, rows
+from counterfoil.values import valid_unicode
+
+_KINDS = [event.kind for event in (Said, Transition, Notice, Intent, Referred, Outcome, Settled, Answered)]
+_EVENTS_AT_ONCE = 200
+_MATCHES_WITH_HANDLE, _MATCHES_WITHOUT = 5, 20  # from one source. A handle leads to the rest.
+_FRAME_CHARS = 300  # for a reply's first line, and for a source's
+_NOT_WORDS = ("type", "role", "id", "call_id", "status", "signature", "encrypted_content")
+
+
+class _Source(NamedTuple):
+    text: str | None = None
+    handle: str | None = None  # holds the text, if the event does not
+
+
+def search(ledger: Ledger, journal: Journal, format: Format, options: Mapping[str, Any]) -> Reply:
+    """`offset` is the position to go back from, and `limit` the most matches."""
+    request = parse_request(options)
+    if request.pattern is None or request.query or request.lines:
+        raise CounterfoilError(
+            "invalid_input",
+            "Give the handle to read, which is in the result's stub. With no handle, give search or regex, "
+            "and no query or lines.",
+        )
+    found = _Search(ledger, journal, format, request.pattern, request.limit)
+    next_offset = found.go_back_from(request.offset)
+    summary = f"{found.count} {'match' if found.count == 1 else 'matches'}, newest first. {LEGEND}."
+    summary = summary if found.count else "no match."
+    if next_offset:
+        summary += f" To go on, repeat the call with offset={next_offset}."
+    return Reply(f"[Search of this session: {summary}]\n" + "\n".join(found.sections), next_offset)
+
+
+class _Search:
+    def __init__(
+        self, ledger: Ledger, journal: Journal, format: Format, pattern: Pattern, limit: int | None
+    ) -> None:
+        self._ledger, self._journal, self._format, self._pattern = ledger, journal, format, pattern
+        self._deadline = time.monotonic() + ledger.limits.recall_seconds
+        self._room, self._limit = ledger.limits.recall_chars - _FRAME_CHARS, limit or 10**9
+        self._searched: set[str] = set()
+        self.sections: list[str] = []
+        self.count = 0
+
+    def go_back_from(self, offset: int) -> int | None:
+        """Return the position to go on from, if the reply is full or time is up."""
+        with self._ledger.db.read() as tx:
+            head = self._journal.head(tx)
+        for until in range(min(offset, head) if offset > 0 else head, 0, -_EVENTS_AT_ONCE):
+            page = self._journal.records(after=max(until - _EVENTS_AT_ONCE, 0), until=until, kinds=_KINDS)
+            for record in reversed(list(page)):
+                if self.count and (self.count >= self._limit or self._room < self._least_room):
+                    return record.position
+                for source in _sources(record, self._format):
+                    self._look_in(record, source)
+                if time.monotonic() > self._deadline:
+                    return record.position - 1 or None
+        return None
+
+    @property
+    def _least_room(self) -> int:
+        return self._ledger.limits.recall_chars // 5
+
+    def _look_in(self, record: Record, source: _Source) -> None:
+        body = self._body(source)
+        if body is None or self._room <= _FRAME_CHARS:
+            return
+        most = min(_MATCHES_WITH_HANDLE if source.handle else _MATCHES_WITHOUT, self._limit - self.count)
+        found = listing(find(self._pattern, body, deadline=self._deadline), self._room - _FRAME_CHARS, most)
+        if not (found.count or found.next_offset is not None) or not (what := self._described(record)):
+            return
+        where = f"stored as {source.handle}" if source.handle else self._whereabouts(record.position)
+        more = "" if found.next_offset is None else f"; there may be more from its offset {found.next_offset}"
+        section = f"--- position {record.position}: {what}{where and ', ' + where}{more} ---\n{found.text}"
+        self.sections.append(section)
+        self.count += found.count
+        self._room -= len(section) + 1
+
+    def _body(self, source: _Source) -> Body | None:
+        if source.handle is None:
+            text = source.text or ""
+            return text_body(text) if self._pattern.compiled.search(valid_unicode(text).encode()) else None
+        if source.handle in self._searched:
+            return None
+        self._searched.add(source.handle)
+        try:
+            artifact, body = self._ledger.catalog.open(source.handle)
+        except CounterfoilError as error:
+            if error.code in ("deleted", "not_found"):
+                return None
+            raise
+        return None if artifact.kind == "value" or artifact.content_type.startswith("image/") else body
+
+    def _described(self, record: Record) -> str | None:
+        """None for what only repeats a search or a page."""
+        match event := record.event:
+            case Said():
+                return "your message" if event.by_model else "a message to you"
+            case Intent():
+                return None if is_recall(event.tool) else f"the arguments of {_name(event.tool)}"
+            case Outcome() | Settled() | Answered() | Referred():
+                with self._ledger.db.read() as tx:
+                    calls = rows(self._ledger, tx, "c.ref = ?", event.ref)
+                    tool = intent_of(tx, calls[0]).tool if calls else "a tool"
+                return None if is_recall(tool) else f"a result of {_name(tool)}"
+        return "a summary" if isinstance(event, Transition) else "a notice"
+
+    def _whereabouts(self, position: int) -> str:
+        """Where text that the event holds went when it left the view."""
+        with self._journal.folded(Timeline) as timeline:
+            round = timeline.round_at(position)
+            changes = [change for change in round.changes() if change.transition.target == position]
+            if handles := [handle for change in changes for handle in change.transition.stored][:3]:
+                is_whole = changes[0].transition.part == "result"
+                return f"{'stored' if is_whole else 'with parts stored'} as {' and '.join(handles)}"
+            if any(piece.position == position for piece in round.pieces()):
+                for summary in timeline.summaries:
+                    if position < summary.transition.until:
+                        return f"among the messages in {summary.transition.stored[0]}"
+        return ""
+
+
+def _sources(record: Record, format: Format) -> list[_Source]:
+    match event := record.event:
+        case Said():
+            searches = [wish.arguments for wish in format.wishes(event.message) if is_recall(wish.tool)]
+            return [_Source("\n".join(_words(event.message, format, searches)))]
+        case Intent(ask=None):
+            return [_Source("\n".join(_words(event.arguments, format, [])))]
+        case Outcome() | Settled() | Answered():
+            inline = [] if event.output.handle else [_Source(event.output.text)]
+            return [*(_Source(handle=handle) for handle in event.handles()), *inline]
+        case Referred():
+            return [_Source(handle=handle) for handle in event.given]
+        case Notice(text=text) | Transition(part="history", value=text):
+            return [_Source(text)]
+    return []
+
+
+def _words(value: Any, format: Format, ignored: list[Any]) -> Iterator[str]:
+    if value in ignored or format.image_in(value):
+        return
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for child in (
+            (v for k, v in value.items() if k not in _NOT_WORDS) if isinstance(value, dict) else value
+        ):
+            yield from _words(child, format, ignored)
+
+
+def _name(tool: str) -> str:
+    return clip(valid_unicode(tool), 64)

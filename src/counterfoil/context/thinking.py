@@ -1,0 +1,54 @@
+"""A signed thinking block is bound to all that precedes it, so a rewrite makes the later ones stale."""
+
+from counterfoil.context.events import Transition
+from counterfoil.context.formats.anthropic import NO_CONTENT
+from counterfoil.context.pieces import Line, last_change
+from counterfoil.context.policy import Policy
+from counterfoil.context.timeline import Timeline
+from counterfoil.ledger.events import Notice
+from counterfoil.ledger.journal import Writer
+from counterfoil.values import digest
+
+_SCRUBBED = "[Counterfoil] The store's owner removed some text from this conversation. Go on with your task."
+
+
+def first_rewritable_round(timeline: Timeline, policy: Policy) -> int:
+    if not timeline.signed or policy.thinking == "drop_block":
+        return 0
+    if policy.thinking == "keep":
+        return len(timeline.rounds)
+    # Thinking must outlast its tool round, so within one only what follows all of it may change.
+    return timeline.round_at(timeline.signed[-1].position).number + 1 if timeline.is_mid_turn else 0
+
+
+def drop_from(writer: Writer, position: int) -> None:
+    """Take the signed blocks out of every reply from this position on."""
+    timeline = writer.folded(Timeline)
+    for line in [line for line in timeline.signed if line.position >= position]:
+        while paths := timeline.format.signed(line.shown):
+            writer.append(_dropping(line, paths[-1]))
+
+
+def _dropping(line: Line, path: list[str | int]) -> Transition:
+    holder = line.shown[str(path[0])]
+    is_all = path == ["content", 0] and len(holder) == 1
+    return Transition(
+        target=line.position,
+        part="thinking",
+        reason="stale_signature",
+        digest=digest(holder[path[1]] if path[1:] else holder),
+        previous=last_change(line),
+        path=path,
+        value={"type": "text", "text": NO_CONTENT} if is_all else None,
+    )
+
+
+def rewritten(writer: Writer, first_position: int) -> None:
+    """Keep later views valid after a scrub has changed the events from this position on."""
+    timeline = writer.folded(Timeline)
+    is_summary_changed = timeline.summaries and timeline.summaries[-1].position >= first_position
+    start = 0 if is_summary_changed else first_position  # a summary comes first in the view
+    if any(line.position >= start for line in timeline.signed):
+        drop_from(writer, start)
+        if timeline.is_mid_turn:
+            writer.append(Notice(text=_SCRUBBED))  # ends the turn, which needed its thinking
