@@ -152,6 +152,7 @@ class Session:
 
     add = _twin(SyncSession.add)
     view = _twin(SyncSession.view)
+    compact = _twin(SyncSession.compact)
     history = _twin(SyncSession.history)
     steps = _twin(SyncSession.steps)
     pending = _twin(SyncSession.pending)

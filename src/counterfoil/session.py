@@ -6,16 +6,15 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from counterfoil.access.gate import Gate
-from counterfoil.artifacts.recall import recall
 from counterfoil.context import opening
 from counterfoil.context.builtins import RECALL, RESOLVE_CALL
 from counterfoil.context.formats import format_named
 from counterfoil.context.history import Entry
-from counterfoil.context.policy import Policy, ToolPolicy
+from counterfoil.context.policy import Policy, Summarize, ToolPolicy
 from counterfoil.context.runner import Arguments, Functions, Runner
 from counterfoil.context.steps import Step
 from counterfoil.context.transcript import Transcript
-from counterfoil.errors import CounterfoilError, Suspend
+from counterfoil.errors import Suspend
 from counterfoil.ledger.attempts import Attempt
 from counterfoil.ledger.events import Effect, Opened
 from counterfoil.ledger.journal import Journal
@@ -102,11 +101,18 @@ class Session:
             self._files.admit()
         return self._transcript.view(commit, at)
 
+    def compact(self, summarize: Summarize | None = None, *, keep_turns: int | None = None) -> bool:
+        """Replace all but the model's last replies with `summarize(messages)`. Both default to the policy's.
+
+        Return False if there was nothing to replace, or another writer replaced it first.
+        """
+        return self._transcript.compact(summarize, keep_turns)
+
     def history(self, *, at: int | None = None, whole: bool = False) -> Sequence[Entry]:
         """Every message, beside what the model saw of it. `whole` reads back results stored on arrival."""
         return self._transcript.history(at, whole)
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> Sequence[Step]:
         """The size and price of each request so far, with and without pruning."""
         return self._transcript.steps()
 
@@ -226,12 +232,11 @@ class Session:
             self._runner.resolve(id, happened, result, "model" if claim else "owner")
 
     def recall(self, /, handle: str | None = None, **options: Any) -> str:
-        """The `recall` tool: a page of an artifact, the matches of a search, or the answer to a query."""
-        if not handle:
-            raise CounterfoilError("invalid_input", "Give the handle to read. It is in the result's stub.")
-        within = self._journal.id if self.policy.own_handles_only else None
-        artifact, body = self._ledger.catalog.open(handle, session_id=within)
-        return recall(artifact, body, options, self._ledger.limits)
+        """The `recall` tool: a page of an artifact, the matches of a search, or the answer to a query.
+
+        A search with no handle looks through all that the session has seen.
+        """
+        return self._transcript.recall(handle, options)
 
     def workspace(
         self,
