@@ -66,14 +66,11 @@ if TYPE_CHECKING:
     from counterfoil.session import Session as Session
     from counterfoil.store import Store as Store
     from counterfoil.store import open as open
-<<<<<<< Updated upstream
     from counterfoil.upkeep.transcripts.replaying import replay as replay
-=======
     from counterfoil.workspace.changes import Change as Change
     from counterfoil.workspace.changes import DriftError as DriftError
     from counterfoil.workspace.mount_info import MountInfo as MountInfo
     from counterfoil.workspace.mounts import Mount as Mount
->>>>>>> Stashed changes
     from counterfoil.workspace.receipts import Receipt as Receipt
     from counterfoil.workspace.replies import Reply as Reply
     from counterfoil.workspace.workspace import Workspace as Workspace

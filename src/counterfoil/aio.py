@@ -160,14 +160,11 @@ class Session:
     resolve = _twin(SyncSession.resolve)
     recall = _twin(SyncSession.recall)
     receipts = _twin(SyncSession.receipts)
-<<<<<<< Updated upstream
     export = _twin(SyncSession.export)
-=======
     mounts = _twin(SyncSession.mounts)
     drift = _twin(SyncSession.drift)
     accept_drift = _twin(SyncSession.accept_drift)
     drift_notice = _twin(SyncSession.drift_notice)
->>>>>>> Stashed changes
 
     async def workspace(self, mounts: Mounts | None = None, **how: Any) -> "Workspace":
         return Workspace(await _in_thread(partial(self.sync.workspace, mounts, **how)))

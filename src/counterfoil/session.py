@@ -256,7 +256,6 @@ class Session:
         """The session's committed edits, newest first. `before` is a position."""
         return self._files.receipts(before, limit)
 
-<<<<<<< Updated upstream
     def export(self, file: "File", *, history: bool = False, lines: bool | None = None) -> int:
         """Write the view, or with `history` every message whole, and return how many messages that is.
 
@@ -266,7 +265,7 @@ class Session:
 
         with self._gate.operation("export", self.name):
             return export(self._transcript, file, self._ledger.db.directory, history=history, lines=lines)
-=======
+
     def mounts(self) -> list[MountInfo]:
         """Where the session's files are, how many have fingerprints, and whether `drift` checks them."""
         return self._files.mounts()
@@ -282,7 +281,6 @@ class Session:
     def drift_notice(self) -> str | None:
         """Apply the drift policy now. Return its notice once, for a caller whose model sees no view."""
         return self._files.take_notice()
->>>>>>> Stashed changes
 
 
 def _run(attempt: Attempt | None, tool: Callable[[], Any]) -> Result:
