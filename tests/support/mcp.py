@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import programs
 from tests.support.cli import COUNTERFOIL
 
 OUTCOME = "counterfoil/outcome"
@@ -24,7 +25,7 @@ def npm_server(name):
     script = Path(__file__).parents[1] / f"node_modules/@modelcontextprotocol/server-{name}/dist/index.js"
     if not script.exists():
         pytest.fail(f"server-{name} is not installed. Run `make tests/node_modules`.")
-    return ["node", str(script)]
+    return [programs.find("node"), str(script)]
 
 
 def wrapped(location, server, *flags):

@@ -26,26 +26,27 @@ _ADDRESS = re.compile(r"(?:(?:\[(?P<six>[^]]+)\]|(?P<name>[^:]*)):)?(?P<port>[0-
 
 @dataclass
 class Http:
+    is_asked_for: bool = False
     host: str = _HOST
     port: int = _PORT
     needs_token: bool = True
     hosts: list[str] = field(default_factory=list)
     origins: list[str] = field(default_factory=list)
+    tenants: list[str] = field(default_factory=list)
 
 
 class _Flag(argparse.Action):
-    """Gathers the four flags in one `Http`."""
+    """Gathers the flags, in any order, in one `Http`."""
 
     def __call__(self, parser: argparse.ArgumentParser, namespace: Any, value: Any, flag: Any = None) -> None:
+        http = namespace.http = namespace.http or Http()
         if flag == "--http":
-            namespace.http = namespace.http or Http()
-            namespace.http.host, namespace.http.port = value or (_HOST, _PORT)
-        elif namespace.http is None:
-            parser.error(f"{flag} goes after --http")
+            http.is_asked_for = True
+            http.host, http.port = value or (_HOST, _PORT)
         elif flag == "--no-auth":
-            namespace.http.needs_token = False
+            http.needs_token = False
         else:
-            (namespace.http.hosts if flag == "--allow-host" else namespace.http.origins).append(value)
+            getattr(http, f"{flag.removeprefix('--allow-')}s").append(value)
 
 
 def add_flags(parser: Parser) -> None:
@@ -60,6 +61,10 @@ def add_flags(parser: Parser) -> None:
         "--no-auth": {"nargs": 0, "help": "on loopback, let a caller with no token use the tools"},
         "--allow-host": {"metavar": "NAME", "help": "a name under which clients reach this server"},
         "--allow-origin": {"type": _origin, "metavar": "ORIGIN", "help": "a site whose pages may call it"},
+        "--allow-tenant": {
+            "metavar": "NAME",
+            "help": "take only this tenant's tokens (default: any tenant's)",
+        },
     }
     for flag, settings in flags.items():
         group.add_argument(flag, dest="http", action=_Flag, **settings)
@@ -79,6 +84,9 @@ def _origin(text: str) -> str:
 
 
 def serve(http: Http, store: "Store", endpoint: "Endpoint") -> int:
+    if not http.is_asked_for:
+        note("--no-auth and the --allow options need --http.")
+        return 2
     from counterfoil.web import addresses, routes, serving
 
     with addresses.listen(http.host, http.port) as listener:
@@ -95,7 +103,7 @@ def serve(http: Http, store: "Store", endpoint: "Endpoint") -> int:
                 )
 
         site = addresses.Site(listener, [http.host, *http.hosts], http.origins)
-        app = routes.application(endpoint, store, site, needs_token=http.needs_token)
+        app = routes.application(endpoint, store, site, needs_token=http.needs_token, tenants=http.tenants)
         serving.serve(app, listener, ready=announce, closing=endpoint.close)
     return 0
 

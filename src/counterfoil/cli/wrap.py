@@ -1,4 +1,4 @@
-"""Put Counterfoil in front of an MCP server, over stdio.
+"""Put Counterfoil in front of an MCP server.
 
 Every tool call is recorded. A large result becomes a stub that the model can search with `recall`, and a
 call that was cut off is never repeated blindly. All else passes unchanged.
@@ -8,77 +8,109 @@ TOOL is a tool's name or a glob. Each option that takes one may be repeated.
 Examples:
   counterfoil wrap -- npx -y @modelcontextprotocol/server-filesystem ~/project
   counterfoil wrap --once send_email --identity send_email=to,subject -- python mail.py
+  counterfoil wrap --url https://mcp.example.com/mcp --header 'Authorization: Bearer ${API_TOKEN}'
+  counterfoil wrap --http 8750 -- python mail.py
 """
 
-from argparse import ArgumentTypeError
-from dataclasses import asdict
-from typing import Any, cast, get_args
+import os
+import re
+from argparse import REMAINDER, ArgumentTypeError
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_args
 
 import counterfoil
+from counterfoil.cli import _http, _limits
 from counterfoil.cli._parser import Parser, whole_number
-from counterfoil.errors import CounterfoilError
 from counterfoil.limits import Limits
-from counterfoil.mcp.process import ServerProcess
-from counterfoil.mcp.settings import Effect, Settings, server_name
+from counterfoil.mcp.process import ServerProcess, check_command
+from counterfoil.mcp.settings import Effect, Settings, command_name, url_name
+
+if TYPE_CHECKING:
+    from counterfoil.mcp.link import Upstream
 
 
 def configure(parser: Parser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] -- COMMAND...\n       %(prog)s [OPTIONS] --url URL"
+    parser.add_argument("command", metavar="COMMAND", nargs=REMAINDER, help="the server, with its arguments")
+    parser.add_argument("--url", type=_url, help="a server that speaks Streamable HTTP, in place of COMMAND")
     parser.add_argument("--session", metavar="NAME", help="the session (default: the host's, or a new one)")
-    parser.add_argument(
-        "--name", help="the server's name, within which keys and holds count (default: made from COMMAND)"
-    )
-    for flag, metavar, kind, about in (
+    parser.add_argument("--name", help="the server's name, in which keys and holds count (default: made up)")
+    for flag, name, metavar, kind, about in (
         (
-            "--effect",
-            "TOOL=EFFECT",
-            _effect,
-            "read, idempotent or write, whatever the tool's annotations say",
+            "--header",
+            "headers",
+            "'NAME: VALUE'",
+            _header,
+            "send this to --url; ${X} is that variable's value",
         ),
-        ("--once", "TOOL", str, "replay an identical call within the retry window, even with no key"),
-        ("--identity", "TOOL=ARG,...", _identity, "the arguments that make two calls identical"),
-        ("--inline-chars", "[TOOL=]N", _inline_chars, "store a result behind a stub when it is longer"),
-        ("--limit", "NAME=N", _limit, "change a limit, such as retry_window_seconds or message_bytes"),
+        ("--effect", "effects", "TOOL=EFFECT", _effect, "read, idempotent or write, whatever the tool says"),
+        ("--once", "once", "TOOL", _once, "replay an identical call in the retry window, even with no key"),
+        ("--identity", "identities", "TOOL=ARG,...", _arguments, "the arguments that make calls identical"),
+        ("--inline-chars", "inline_chars", "[TOOL=]N", _inline_chars, "put a longer result behind a stub"),
     ):
-        parser.add_argument(flag, metavar=metavar, type=kind, action="append", default=[], help=about)
+        parser.add_argument(
+            flag, dest=name, metavar=metavar, type=kind, action="append", default=[], help=about
+        )
     parser.add_argument("--own-handles", action="store_true", help="recall only the session's own handles")
-    parser.takes_command("the server, with its arguments")
-    parser.runs(wrap, reports=False)
+    _limits.add_flag(parser)
+    parser.takes_tenant()
+    _http.add_flags(parser)
+    parser.runs(partial(wrap, parser), reports=False)
 
 
 def wrap(
+    parser: Parser,
     command: list[str],
+    url: str | None,
+    headers: list[tuple[str, str]],
+    http: _http.Http | None,
     location: str | None,
+    tenant: str,
+    limits: Limits,
     session: str | None,
     name: str | None,
-    effect: list[tuple[str, Effect]],
-    once: list[str],
-    identity: list[tuple[str, list[str]]],
-    inline_chars: list[tuple[str, int]],
-    limit: list[tuple[str, float]],
     own_handles: bool,
+    **by_tool: Any,
 ) -> int:
-    server = ServerProcess(command)
-    try:
-        # The core is loaded only now, while the server starts.
-        from counterfoil.mcp.gateway import Gateway
-        from counterfoil.mcp.stdio import StdioLink
+    command = command[1:] if command[:1] == ["--"] else command
+    if bool(command) == bool(url) or (headers and not url):
+        parser.error("name the server: either a command after --, or a --url with any --header")
+    by_tool = {setting: dict(pairs) for setting, pairs in by_tool.items()}
+    settings = Settings(
+        server=name or (url_name(url) if url else command_name(command)),
+        session=session,
+        own_handles=own_handles,
+        **by_tool,
+    )
+    with ExitStack() as closing:
+        # Over stdio the server starts first, and the core is loaded while it does.
+        started = None if url or http else ServerProcess(command)
+        if started:
+            closing.callback(started.stop)
+        store = closing.enter_context(counterfoil.open(location, tenant=tenant, limits=limits))
+        connect = _connector(command, started, url, headers)
+        if http:
+            from counterfoil.mcp.http.relay_endpoint import RelayEndpoint
 
-        settings = Settings(
-            server=name or server_name(command),
-            session=session,
-            effects=dict(effect),
-            identities=dict(identity),
-            inline_chars=dict(inline_chars),
-            once=dict.fromkeys(once, True),
-            own_handles=own_handles,
-        )
-        limits = _limits(limit)
-        with counterfoil.open(location, limits=limits) as store:
-            link = StdioLink(server, limits)
-            Gateway(store, settings, link.relay)
-            return link.run()
-    finally:
-        server.stop()
+            return _http.serve(http, store, RelayEndpoint(settings, connect))
+        from counterfoil.mcp import stdio
+
+        return stdio.run(store.as_agent(), settings, connect())
+
+
+def _connector(
+    command: list[str], started: ServerProcess | None, url: str | None, headers: list[tuple[str, str]]
+) -> "Callable[[], Upstream]":
+    if url:
+        from counterfoil.mcp.http.remote import RemoteServer
+
+        return partial(RemoteServer, url, dict(headers))
+    from counterfoil.mcp.stdio import LocalServer
+
+    check_command(command)
+    return lambda: LocalServer(started or ServerProcess(command))
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -88,14 +120,18 @@ def _setting(text: str) -> tuple[str, str]:
     return subject, value
 
 
-def _effect(text: str) -> tuple[str, Effect]:
+def _effect(text: str) -> tuple[str, str]:
     tool, effect = _setting(text)
     if effect not in get_args(Effect):
         raise ArgumentTypeError(f"an effect is read, idempotent or write, and not {effect!r}")
-    return tool, cast(Effect, effect)
+    return tool, effect
 
 
-def _identity(text: str) -> tuple[str, list[str]]:
+def _once(tool: str) -> tuple[str, bool]:
+    return tool, True
+
+
+def _arguments(text: str) -> tuple[str, list[str]]:
     tool, names = _setting(text)
     return tool, [name.strip() for name in names.split(",")]
 
@@ -105,17 +141,19 @@ def _inline_chars(text: str) -> tuple[str, int]:
     return tool, whole_number(chars)
 
 
-def _limit(text: str) -> tuple[str, float]:
-    name, number = _setting(text)
-    if name not in (names := asdict(Limits())):
-        raise ArgumentTypeError(f"there is no limit {name!r}; there are {', '.join(names)}")
+def _url(text: str) -> str:
+    if not re.fullmatch(r"(?i)https?://[^\s/?#]+\S*", text):
+        raise ArgumentTypeError("a URL starts with http:// or https://, and has no spaces")
+    return text
+
+
+def _header(text: str) -> tuple[str, str]:
+    """No message here repeats the value, which may be a secret."""
+    name, colon, value = text.partition(":")
     try:
-        limit = name, int(number) if number.isdecimal() else float(number)
-        _limits([limit])
-    except (ValueError, CounterfoilError) as error:
-        raise ArgumentTypeError(str(error)) from None
-    return limit
-
-
-def _limits(changed: list[tuple[str, Any]]) -> Limits:
-    return Limits(**dict(changed))
+        value = re.sub(r"\$\{(\w+)\}", lambda variable: os.environ[variable[1]], value).strip()
+    except KeyError as missing:
+        raise ArgumentTypeError(f"the environment has no variable {missing}") from None
+    if not (colon and re.fullmatch(r"[\w-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+        raise ArgumentTypeError("a header is a name, a colon, and one line of ASCII")
+    return name.lower(), value

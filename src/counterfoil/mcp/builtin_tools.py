@@ -19,13 +19,18 @@ def definitions(store: Store) -> list[Json]:
     return [{**tool, "annotations": _ANNOTATIONS[tool["name"]]} for tool in store.tools()]
 
 
-def call_builtin(session: Session, tool: str, arguments: Json, listed_as: str | None = None) -> Json:
-    """Answer one of `NAMES` with a result in its wire form. A refusal is a result too."""
+def call_builtin(
+    session: Session, tool: str, arguments: Json, listed_as: str | None = None, *, store: Store | None = None
+) -> Json:
+    """Answer one of `NAMES` with a result in its wire form. A refusal is a result too, audited in `store`."""
     run: Callable[[Session, Json, str], Json] = _recall if tool == RECALL else _resolve_call
     try:
         result = run(session, arguments, listed_as or tool)
     except CounterfoilError as error:
         result = refusal(error)
+        if store and store.caller.token and error.code in ("not_found", "denied"):
+            with suppress(CounterfoilError):  # this is what a search for another tenant's handles looks like
+                store.audit.refused(tool, error.code, key=session.name)
     # Neither has an effect outside the store, so they are recorded afterwards, and work on a full disk.
     with suppress(CounterfoilError), session.begin(tool, arguments) as attempt:
         if not attempt.result:

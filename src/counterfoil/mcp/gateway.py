@@ -26,16 +26,16 @@ class Gateway:
     """Takes over the relay's tool requests. The common call is handled on the threads that read it."""
 
     def __init__(self, store: Store, settings: Settings, relay: Relay) -> None:
-        self._limits, self._settings, self._relay = store.limits, settings, relay
+        self._store, self._settings, self._relay = store, settings, relay
         self._sessions = hosts.Sessions(store, settings.session, "wrap", own_handles=settings.own_handles)
-        self._tools, self._tasks = ToolList(relay, definitions(store)), Tasks(relay)
+        self.tools, self._tasks = ToolList(relay, definitions(store)), Tasks(relay)
         self._declared = lru_cache(1_000)(self._declare)
         self._suspended: Recent[bytes, str] = Recent()
         self._line: deque[Exchange] = deque()  # calls that wait for the list of tools, in order
         self._line_lock = threading.Lock()
-        relay.routes["tools/list"] = partial(relay.forward, handler=self._tools)
+        relay.routes["tools/list"] = partial(relay.forward, handler=self.tools)
         relay.routes["tools/call"] = self._admit
-        relay.listeners["notifications/tools/list_changed"] = self._tools.changed
+        relay.listeners["notifications/tools/list_changed"] = self.tools.changed
 
     def _admit(self, exchange: Exchange) -> None:
         tool = exchange.request.params.get("name")
@@ -46,7 +46,7 @@ class Gateway:
             exchange.reject(jsonrpc.INVALID_PARAMS, problem)
             return
         with self._line_lock:
-            if self._line or not self._tools.knows(tool):
+            if self._line or not self.tools.knows(tool):
                 self._line.append(exchange)
                 if len(self._line) == 1:
                     in_background(self._serve_line)
@@ -57,8 +57,8 @@ class Gateway:
         while True:
             exchange = self._line[0]
             params = exchange.request.params
-            if not self._tools.knows(params["name"]):
-                self._tools.fetch(params["name"], request_context(meta_of(params)))
+            if not self.tools.knows(params["name"]):
+                self.tools.fetch(params["name"], request_context(meta_of(params)))
             exchange.conclude(self._start, params["name"])
             with self._line_lock:
                 self._line.popleft()
@@ -66,7 +66,7 @@ class Gateway:
                     return
 
     def _start(self, exchange: Exchange, tool: str) -> None:
-        if builtin := self._tools.builtin_listed_as(tool):
+        if builtin := self.tools.builtin_listed_as(tool):
             in_background(exchange.step, self._run_builtin, builtin)  # a search can take seconds
         elif not self._begin(exchange, tool):
             in_background(self._wait_to_begin, exchange, tool)
@@ -83,7 +83,7 @@ class Gateway:
         params = exchange.request.params
         try:
             session = self._sessions.of(meta_of(params))
-            result = call_builtin(session, builtin, _arguments(params), params["name"])
+            result = call_builtin(session, builtin, _arguments(params), params["name"], store=self._store)
         except CounterfoilError as error:
             result = refusal(error)
         self._answer(exchange, replies.carrying(result))
@@ -91,7 +91,7 @@ class Gateway:
     def _begin(self, exchange: Exchange, tool: str) -> bool:
         """Answer the call or send it on. Returns False if it must wait."""
         params = exchange.request.params
-        effect = chosen(self._settings.effects, tool) or self._tools.effect(tool)
+        effect = chosen(self._settings.effects, tool) or self.tools.effect(tool)
         try:
             session, attempt = self._attempt(tool, effect, params)
         except CounterfoilError as error:
@@ -104,8 +104,8 @@ class Gateway:
             on_suspend = partial(self._remember_suspended, session, params, attempt.key)
             call = ToolCall(
                 attempt,
-                self._tools,
-                self._limits,
+                self.tools,
+                self._store.limits,
                 is_repeatable,
                 on_suspend,
                 self._tasks.started,
@@ -114,7 +114,7 @@ class Gateway:
             self._relay.forward(exchange, call)
         elif attempt.result.status == "unknown":
             reply = replies.unknown(
-                attempt.result, self._tools.name_of(RESOLVE_CALL), is_repeatable=is_repeatable
+                attempt.result, self.tools.name_of(RESOLVE_CALL), is_repeatable=is_repeatable
             )
             self._answer(exchange, reply, receipt_for(attempt))
         else:
@@ -168,7 +168,7 @@ class Gateway:
         params = exchange.request.params
         if isinstance(params.get("task"), dict) and not is_per_request(meta_of(params)):
             reply = self._tasks.finished_task(reply)
-        answer(exchange, reply, self._tools, receipt)
+        answer(exchange, reply, self.tools, receipt)
 
 
 def _arguments(params: Json) -> Json:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import re
 from dataclasses import dataclass
 from typing import IO, Any, Self
@@ -19,6 +20,7 @@ CONNECTION_CLOSED = -32000
 RequestId = str | int | float
 
 _LEVELS_AROUND_ARGUMENTS = 2  # so that a call may have the arguments that the library would take
+_LINE_ENDS_TO_SPACES = bytes.maketrans(b"\r\n", b"  ")
 _EDGE_BYTES = 4096
 _SCALAR = rb'(?:"(?:[^"\\]|\\.)*+"|-?\d++|null)'
 _MEMBER = rb'\s*"\w+"\s*:\s*' + _SCALAR + rb"\s*"
@@ -37,8 +39,8 @@ class Message:
     is_strict: bool = True
 
     @classmethod
-    def of(cls, body: Json) -> Self:
-        return cls(body, encode(body))
+    def of(cls, body: Json, is_strict: bool = True) -> Self:
+        return cls(body, encode(body) if is_strict else json.dumps(body).encode(), is_strict)
 
     @property
     def id(self) -> Any:
@@ -83,8 +85,18 @@ class Unreadable:
 Incoming = Message | Unreadable
 
 
-def parse(data: bytes, limits: Limits) -> Incoming | list[Incoming]:
-    """A list is a batch."""
+class ServerRefusal(CounterfoilError):
+    """The server's transport turned a request away. `details` is its JSON-RPC error, if it gave one."""
+
+    def __init__(self, message: str, details: Json | None) -> None:
+        super().__init__("server_refused", message)
+        self.details = details
+
+
+def parse(data: bytes | IO[bytes], limits: Limits) -> Incoming | list[Incoming]:
+    """A file holds, from its position on, what was too long for memory. A list is a batch."""
+    if not isinstance(data, bytes):
+        return _oversized(data, limits)
     data = data.removeprefix(codecs.BOM_UTF8)
     try:
         body, is_strict = _decode(data)
@@ -97,17 +109,17 @@ def parse(data: bytes, limits: Limits) -> Incoming | list[Incoming]:
         # It may be cut short, so that its last `id` is a nested one.
         tail = data if b'"jsonrpc"' in data[-100:] else b""
         return _by_its_edges(malformed, data, data, tail)
+    if b"\n" in data or b"\r" in data:  # it must stay one line, on a pipe or in an event
+        data = data.translate(_LINE_ENDS_TO_SPACES).strip() if is_strict else json.dumps(body).encode()
     return _message(body, data, is_strict, limits)
 
 
-def oversized(spool: IO[bytes], limits: Limits) -> Unreadable:
-    """For a message that was too long to hold in memory. `spool` is positioned at its end."""
-    size_bytes = spool.tell()
-    spool.seek(max(0, size_bytes - _EDGE_BYTES))
-    tail = spool.read()
-    spool.seek(0)
+def _oversized(spool: IO[bytes], limits: Limits) -> Unreadable:
+    start = spool.tell()
     head = spool.read(_EDGE_BYTES)
-    spool.seek(0)
+    spool.seek(max(start, spool.seek(0, os.SEEK_END) - _EDGE_BYTES))
+    tail = spool.read()
+    spool.seek(start)
     error = CounterfoilError(
         "too_large", f"A message is over the limit of {limits.message_bytes:,} bytes, and was not relayed."
     )
@@ -180,4 +192,5 @@ def encode(body: Any) -> bytes:
 
 def error_response(request_id: RequestId | None, number: int, error: CounterfoilError) -> Json:
     details = {"code": number, "message": error.message, "data": {"code": error.code}}
-    return {"jsonrpc": "2.0", "id": request_id, "error": details}
+    own_words = error.details if isinstance(error, ServerRefusal) else None
+    return {"jsonrpc": "2.0", "id": request_id, "error": own_words or details}

@@ -1,45 +1,16 @@
-"""Messages as lines on a pipe."""
+"""Reading and writing pipes."""
 
 import os
 import select
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from io import BytesIO
-from typing import IO
 
 _READ_BYTES = 256 * 1024
 
 
-def read_lines(descriptor: int, max_bytes: int) -> Iterator[bytes | IO[bytes]]:
-    """Each line that is not blank. One over `max_bytes` comes as a file, open until the next is read."""
-    pieces: list[bytes] = []
-    size_bytes = 0
-    chunks = _chunks(descriptor)
-    chunk = b""
-    while chunk or (chunk := next(chunks, b"")):
-        *ended, chunk = chunk.split(b"\n")
-        for piece in ended:
-            line = b"".join([*pieces, piece]) if pieces else piece
-            pieces, size_bytes = [], 0
-            if len(line) > max_bytes:
-                yield _at_end(line)
-            elif line and not line.isspace():
-                yield line.removesuffix(b"\r")
-        if chunk:
-            pieces.append(chunk)
-            size_bytes += len(chunk)
-            chunk = b""
-        if size_bytes > max_bytes:
-            spool, chunk = _spool(pieces, chunks)
-            pieces, size_bytes = [], 0
-            with spool:
-                yield spool
-
-
-def _chunks(descriptor: int) -> Iterator[bytes]:
+def read_chunks(descriptor: int) -> Iterator[bytes]:
     while True:
         try:
             chunk = os.read(descriptor, _READ_BYTES)
@@ -52,38 +23,6 @@ def _chunks(descriptor: int) -> Iterator[bytes]:
             break
         yield chunk
     yield b"\n"  # the last line may lack its own
-
-
-def _at_end(data: bytes) -> IO[bytes]:
-    file = BytesIO(data)
-    file.seek(0, os.SEEK_END)
-    return file
-
-
-def _spool(pieces: list[bytes], chunks: Iterator[bytes]) -> tuple[IO[bytes], bytes]:
-    """The line in a private, nameless file, and what followed it. Without disk space, only its two ends."""
-    head = b"".join(piece[:_READ_BYTES] for piece in pieces[:8])
-    rest = tail = b""
-
-    def remainder() -> Iterator[bytes]:
-        nonlocal rest, tail
-        for chunk in chunks:
-            piece, ended, rest = chunk.partition(b"\n")
-            tail = tail[-_READ_BYTES:] + piece
-            yield piece
-            if ended:
-                return
-
-    unread = remainder()
-    try:
-        spool = tempfile.TemporaryFile()  # noqa: SIM115
-        spool.writelines(pieces)
-        spool.writelines(unread)
-        spool.flush()
-    except OSError:
-        deque(unread, maxlen=0)
-        return _at_end(head + b"\n[The middle is lost: there was no room for it on disk.]\n" + tail), rest
-    return spool, rest
 
 
 def _write_all(descriptor: int, data: bytes | memoryview) -> None:

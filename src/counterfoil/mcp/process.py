@@ -7,6 +7,7 @@ server's input open until reaper.py has seen who descends from the server.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,28 @@ from counterfoil.errors import CounterfoilError
 from counterfoil.mcp.pipes import QueueingWriter
 
 _WATCHDOG = 'trap "" HUP INT TERM; read _; "$@" & exec >&-; wait; kill -s KILL 0'
+
+
+def check_command(command: Sequence[str]) -> None:
+    if not shutil.which(command[0]):
+        raise _cannot_start(command, "there is no such program")
+
+
+def _cannot_start(command: Sequence[str], cause: str | None) -> CounterfoilError:
+    return CounterfoilError(
+        "bad_command",
+        f"Cannot start {command[0]!r}: {cause}. Check the command after `--`. "
+        "A host may have a shorter PATH than your shell, so try its full path.",
+    )
+
+
+def _environment() -> dict[str, str]:
+    """Without a store's URL. It may hold a password, and a tool could show that to the model."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not (name.startswith("COUNTERFOIL_") and "://" in value)
+    }
 
 
 class ServerProcess:
@@ -35,16 +58,16 @@ class ServerProcess:
         )
         try:
             self._server = subprocess.Popen(
-                command, stdin=server_reads, stdout=server_writes, process_group=self._watchdog.pid
+                command,
+                stdin=server_reads,
+                stdout=server_writes,
+                env=_environment(),
+                process_group=self._watchdog.pid,
             )
         except OSError as error:
             self.stop()
             os.close(self.output)
-            raise CounterfoilError(
-                "bad_command",
-                f"Cannot start {command[0]!r}: {error.strerror}. Check the command after `--`. "
-                "A host may have a shorter PATH than your shell, so try its full path.",
-            ) from error
+            raise _cannot_start(command, error.strerror) from error
         finally:
             os.close(server_reads)
             os.close(server_writes)

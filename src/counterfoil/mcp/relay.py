@@ -69,9 +69,19 @@ class Relay:
             else:
                 self._to_server(exchange.request)
 
-    def lose(self, request_id: RequestId, reason: CounterfoilError, *, was_sent: bool = True) -> None:
+    def awaits(self, request: Message) -> bool:
+        """Whether the server's reply to this request is still of use."""
+        return (exchange := self._open.get(request.id)) is not None and exchange.request is request
+
+    def abandon(self, request_id: RequestId) -> None:
+        """The client can no longer get this request's answer, though it has not cancelled it."""
+        if exchange := self._find(request_id):
+            self._give_up(exchange, None)
+
+    def lose(self, request: Message, reason: CounterfoilError, *, was_sent: bool = True) -> None:
         """No reply will come to this request, though others may still get theirs."""
-        if (exchange := self._find(request_id)) and (handler := exchange.handler):
+        exchange = self._open.get(request.id)
+        if exchange and exchange.request is request and (handler := exchange.handler):
             exchange.conclude(handler.lost if was_sent else handler.unsent, reason)
 
     def ask(self, method: str, params: Json, handler: Handler) -> None:
@@ -138,17 +148,20 @@ class Relay:
         return None
 
     def _cancel(self, notification: Message) -> None:
-        exchange = self._find(notification.params.get("requestId"))
-        if exchange is None:
+        if exchange := self._find(notification.params.get("requestId")):
+            self._give_up(exchange, notification)
+        else:
             self._to_server(notification)
-            return
-        exchange.cancelled = True
+
+    def _give_up(self, exchange: Exchange, notification: Message | None) -> None:
+        was_wanted, exchange.cancelled = not exchange.cancelled, True
         with exchange.lock:
-            if exchange.handler:
+            if exchange.handler and notification:
                 self._to_server(notification)
-            if not exchange.answered and not (exchange.handler and exchange.handler.cancelled(exchange)):
-                exchange.drop()
-            exchange.outlet.withdraw(exchange)
+            if was_wanted and not exchange.answered:
+                if not (exchange.handler and exchange.handler.cancelled(exchange)):
+                    exchange.drop()
+                exchange.outlet.withdraw(exchange)
         with self._changed:
             self._changed.notify_all()
 

@@ -12,6 +12,10 @@ def is_per_request(meta: Json) -> bool:
     return _VERSION in meta
 
 
+def version_of(meta: Json) -> str | None:
+    return str(meta[_VERSION]) if _VERSION in meta else None
+
+
 def request_context(meta: Json) -> Json:
     """From 2026-07-28 each request carries what `initialize` used to settle. Before that, this is empty."""
     return {name: meta[name] for name in _CONTEXT if name in meta}

@@ -36,7 +36,7 @@ def chosen(by_pattern: Mapping[str, _Value], tool: str) -> _Value | None:
     return by_pattern[max(fitting, key=len)] if fitting else None
 
 
-def server_name(command: Sequence[str]) -> str:
+def command_name(command: Sequence[str]) -> str:
     """The program's name and a digest of the whole command.
 
     What a server calls itself would not do: two copies of it may serve different databases. Nor would the
@@ -45,4 +45,13 @@ def server_name(command: Sequence[str]) -> str:
     names = (word.rpartition("/")[2] for word in command)
     program = next((name for name in names if not _LAUNCHERS.fullmatch(name)), "")
     label = found[0] if (found := re.match(r"\w[\w-]{0,39}", program)) else "server"
-    return f"{label}-{hashlib.sha256(os.fsencode(chr(0).join(command))).hexdigest()[:8]}"
+    return _with_digest(label, "\0".join(command))
+
+
+def url_name(url: str) -> str:
+    host = re.split("[/?#]", url)[2].rpartition("@")[2]
+    return _with_digest(re.sub(r"[^\w.]+", "-", host)[:60], url)
+
+
+def _with_digest(label: str, whole: str) -> str:
+    return f"{label}-{hashlib.sha256(os.fsencode(whole)).hexdigest()[:8]}"

@@ -1,74 +1,75 @@
-"""Runs a relay between this process's standard streams and a server's."""
+"""The stdio transport: towards a server that the gateway starts, and towards the client that started it."""
 
 import os
 import queue
 import signal
 from collections.abc import Callable
 
-from counterfoil.errors import CounterfoilError
-from counterfoil.limits import Limits
+from counterfoil import Limits, Store
 from counterfoil.mcp import jsonrpc
-from counterfoil.mcp.exchange import in_background, warn
-from counterfoil.mcp.jsonrpc import Incoming
-from counterfoil.mcp.pipes import FlushingWriter, read_lines
+from counterfoil.mcp.exchange import in_background
+from counterfoil.mcp.jsonrpc import Incoming, Message
+from counterfoil.mcp.lines import Lines
+from counterfoil.mcp.link import FINISH_SECONDS, Link, Upstream
+from counterfoil.mcp.pipes import FlushingWriter, read_chunks
 from counterfoil.mcp.process import ServerProcess
-from counterfoil.mcp.relay import Relay
-
-# After the client's input ends, open requests get this long, so that their outcomes are not left unknown.
-_FINISH_SECONDS = 10
-_DRAIN_SECONDS = 10
+from counterfoil.mcp.settings import Settings
 
 
-class StdioLink:
-    def __init__(self, server: ServerProcess, limits: Limits) -> None:
-        self._server, self._limits = server, limits
-        protocol_output = os.dup(1)
-        os.dup2(2, 1)  # a stray print must not reach the client
-        self.relay = Relay(
-            FlushingWriter(protocol_output).send, lambda message: server.input.send(message.data)
-        )
-        # The first to come says why the gateway ends: its exit status, or None if the server went first.
-        self._endings: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+class LocalServer:
+    def __init__(self, process: ServerProcess) -> None:
+        self._process = process
 
-    def run(self) -> int:
-        """Relay until either side ends or a signal comes. Returns the exit status."""
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda number, _: self._endings.put(128 + number))
-        server_reader = in_background(self._read_server)
-        in_background(self._read_client)
-        in_background(self._await_exit)
-        status = self._endings.get()
-        self._server.stop()
-        server_reader.join(_DRAIN_SECONDS)
-        if status is None:
-            status = self._server.wait()
-            reason = CounterfoilError("server_exited", f"The server exited with status {status}.")
-            warn(reason.message)
-        else:
-            reason = CounterfoilError("gateway_closed", "The gateway was closed before the server replied.")
-        # A client that has stopped reading must not keep the gateway alive.
-        in_background(self.relay.end, reason).join(_DRAIN_SECONDS)
-        return status
+    def start(self, link: Link) -> None:
+        def read() -> None:
+            try:
+                _read(self._process.output, link.relay.from_server, link.limits)
+            finally:
+                os.close(self._process.output)
+                link.on_gone()
 
-    def _read_client(self) -> None:
+        def await_exit() -> None:
+            self._process.wait()  # its output may stay open for longer, in a process that it started
+            link.on_gone()
+
+        self._reader = in_background(read)
+        in_background(await_exit)
+
+    def send(self, message: Message) -> None:
+        self._process.input.send(message.data)
+
+    def stop(self) -> int:
+        self._process.stop()
+        self._reader.join(FINISH_SECONDS)
+        return self._process.wait()
+
+
+def run(store: Store, settings: Settings, upstream: Upstream) -> int:
+    """Relay this process's standard streams until either side ends or a signal comes. Returns the status."""
+    protocol_output = os.dup(1)
+    os.dup2(2, 1)  # a stray print must not reach the client
+    # The first to come says why the gateway ends: its exit status, or None if the server went first.
+    endings: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: endings.put(128 + number))
+    link = Link(store, settings, upstream, FlushingWriter(protocol_output).send, lambda: endings.put(None))
+
+    def read_client() -> None:
         try:
-            self._read(0, self.relay.from_client)
-            self.relay.wait_for_answers(_FINISH_SECONDS)
+            _read(0, link.relay.from_client, link.limits)
+            link.relay.wait_for_answers(FINISH_SECONDS)
         finally:
-            self._endings.put(0)
+            endings.put(0)
 
-    def _read_server(self) -> None:
-        try:
-            self._read(self._server.output, self.relay.from_server)
-        finally:
-            self._endings.put(None)
+    in_background(read_client)
+    status = endings.get()
+    servers_status = link.close(server_has_gone=status is None)
+    return servers_status if status is None else status
 
-    def _await_exit(self) -> None:
-        """Its output may stay open for longer, in a process that it started."""
-        self._server.wait()
-        self._endings.put(None)
 
-    def _read(self, descriptor: int, take: Callable[[Incoming | list[Incoming]], None]) -> None:
-        limits = self._limits
-        for line in read_lines(descriptor, limits.message_bytes):
-            take(jsonrpc.parse(line, limits) if isinstance(line, bytes) else jsonrpc.oversized(line, limits))
+def _read(descriptor: int, take: Callable[[Incoming | list[Incoming]], None], limits: Limits) -> None:
+    lines = Lines(limits)
+    for chunk in read_chunks(descriptor):
+        for line in lines.feed(chunk):
+            if not isinstance(line, bytes) or (line and not line.isspace()):
+                take(jsonrpc.parse(line, limits))

@@ -65,7 +65,7 @@ class ToolCall(Handler):
             exchange.answer(reply.strict_data())
         elif exchange.cancelled and (task_id or _has_failed(reply.body)):
             # The failure may be no more than the cancellation itself, after the effect.
-            self.abandon("the client cancelled it")
+            self.abandon("the client stopped waiting for it")
             exchange.answer(reply.strict_data())
         elif error.get("code") not in _NOT_UNDERSTOOD and _IN_DOUBT.search(str(error.get("message"))):
             self._cut_off(exchange, f"the server reported: {error['message']}")
@@ -139,7 +139,7 @@ class ToolCall(Handler):
         answer(exchange, replies.carrying(shown), self.tools, receipt_for(self.attempt))
 
     def cancelled(self, exchange: Exchange) -> bool:
-        self.attempt.interrupt("the client cancelled it")
+        self.attempt.interrupt("the client stopped waiting for it")
         if self.is_repeatable:
             self.attempt.release()
             return True

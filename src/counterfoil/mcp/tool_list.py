@@ -25,6 +25,7 @@ class ToolList(Handler):
         self._sought: set[str] = set()  # names for which the server's whole list has been read
         # Never emptied, so that a built-in tool does not change its name back and forth.
         self._server_names: set[str] = set()
+        self.input_schemas: Json = {}
         self.stamp: Json = {}  # how the server signs its results
 
     def changed(self, _: Message) -> None:
@@ -81,6 +82,7 @@ class ToolList(Handler):
         for tool in tools if isinstance(tools, list) else []:
             if isinstance(tool, dict) and isinstance(name := tool.get("name"), str):
                 self._effects[name] = _effect(tool.get("annotations"))
+                self.input_schemas[name] = tool.get("inputSchema")
                 self._server_names.add(name)
 
 

@@ -1,6 +1,5 @@
 """What every HTTP request must get past, whichever app it is for."""
 
-import hashlib
 import logging
 import time
 from collections import Counter
@@ -32,6 +31,13 @@ _STATUSES = {
     "internal": 500,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(_WINDOW_SECONDS)}}
+
+
+def unauthenticated() -> CounterfoilError:
+    return CounterfoilError(
+        "unauthenticated",
+        "The token is missing, wrong, expired or revoked. `counterfoil token create` makes one.",
+    )
 
 
 def refusal(error: CounterfoilError) -> Response:
@@ -70,11 +76,12 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return
-        status = None
+        has_begun = has_ended = False
 
         async def watched(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
+            nonlocal has_begun, has_ended
+            has_begun = True
+            has_ended = message["type"] != "http.response.start" and not message.get("more_body")
             if message.get("status") == 401:
                 self._failures.add(_address(scope))
             await send(message)
@@ -82,15 +89,21 @@ class Guard:
         try:
             await self._pass_on(scope, receive, watched)
         except ClientDisconnect:
-            pass
+            return
         except Exception as error:
             if not isinstance(error, CounterfoilError):
                 _log.exception("A request failed.")
                 error = CounterfoilError("internal", "The request failed. The server's log has more.")
             elif error.code not in _STATUSES:
                 _log.warning("%s", error)
-            if status is None:
+            if not has_begun:
                 await refusal(error)(scope, receive, watched)
+            return
+        # The app leaves a response unfinished when the client has gone, or its token has ended.
+        if not has_begun:
+            await refusal(unauthenticated())(scope, receive, send)
+        elif not has_ended:
+            await send({"type": "http.response.body"})
 
     async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -111,12 +124,15 @@ class Guard:
         unread = [{"type": "http.request", "body": await self._body(Request(scope, receive))}]
 
         async def replay() -> Message:
-            return unread.pop() if unread else await receive()
+            return unread.pop() if unread else await self._departure(headers, receive)
 
         await self._app(scope, replay, send)
 
     async def _admit(self, headers: Headers) -> Store:
         return self._store
+
+    async def _departure(self, headers: Headers, receive: Receive) -> Message:
+        return await receive()
 
     def _is_known(self, headers: Headers) -> bool:
         return False
@@ -148,36 +164,6 @@ class Guard:
         except CounterfoilError as error:
             if error.code != "not_found":
                 raise
-
-
-class TokenGuard(Guard):
-    """Takes the tenant and role from a bearer token. If `is_optional`, a caller with none is an agent."""
-
-    def __init__(self, app: ASGIApp, store: Store, site: Site, *, is_optional: bool = False) -> None:
-        super().__init__(app, store.as_agent(), site)
-        self._is_optional = is_optional
-        self._known: set[bytes] = set()
-
-    async def _admit(self, headers: Headers) -> Store:
-        if self._is_optional and "authorization" not in headers:
-            return self._store
-        scheme, _, token = ",".join(headers.getlist("authorization")).partition(" ")
-        secret = token.strip() if scheme.lower() == "bearer" else None
-        try:
-            store = await run_in_threadpool(self._store.authenticate, secret)
-        except CounterfoilError:
-            self._known.discard(_digest(headers))
-            raise
-        self._known.add(_digest(headers))
-        return store
-
-    def _is_known(self, headers: Headers) -> bool:
-        """Behind a proxy all callers share an address, and one who guesses must not shut out the rest."""
-        return _digest(headers) in self._known or (self._is_optional and "authorization" not in headers)
-
-
-def _digest(headers: Headers) -> bytes:
-    return hashlib.sha256(",".join(headers.getlist("authorization")).encode()).digest()
 
 
 def _address(scope: Scope) -> str:

@@ -1,5 +1,6 @@
 """Every route of `wrap --http` and `serve --http`, and the permission that each needs."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from starlette.concurrency import run_in_threadpool
@@ -9,7 +10,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from counterfoil import CounterfoilError, Store
 from counterfoil.web import api
 from counterfoil.web.addresses import Site
-from counterfoil.web.guard import HEALTH, STORE, TokenGuard, refusal
+from counterfoil.web.guard import HEALTH, STORE, refusal
+from counterfoil.web.token_guard import TokenGuard
 
 MCP = "/mcp"
 
@@ -27,7 +29,9 @@ ROUTES = [
 ]
 
 
-def application(mcp: ASGIApp, store: Store, site: Site, *, needs_token: bool) -> ASGIApp:
+def application(
+    mcp: ASGIApp, store: Store, site: Site, *, needs_token: bool, tenants: Collection[str]
+) -> ASGIApp:
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"].startswith("/api/"):
             await api.app(scope, receive, send)  # which checks each permission itself
@@ -44,7 +48,7 @@ def application(mcp: ASGIApp, store: Store, site: Site, *, needs_token: bool) ->
             await run_in_threadpool(scope[STORE].require, action)
         await mcp(scope, receive, send)
 
-    guarded = TokenGuard(route, store, site, is_optional=not needs_token)
+    guarded = TokenGuard(route, store, site, is_optional=not needs_token, tenants=tenants)
     if not site.origins:
         return guarded
     methods, shown = sorted({each.method for each in ROUTES}), ["Mcp-Session-Id", "ETag"]

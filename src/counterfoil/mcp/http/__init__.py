@@ -7,6 +7,7 @@ from starlette.types import Receive, Scope, Send
 from counterfoil import Store
 
 SESSION_HEADER, VERSION_HEADER = "mcp-session-id", "mcp-protocol-version"
+TASK_METHODS = ("tasks/get", "tasks/update", "tasks/cancel")  # whose Mcp-Name header is the task's id
 JSON, EVENTS = "application/json", "text/event-stream"
 
 

@@ -1,0 +1,118 @@
+"""One HTTP response, which the relay's threads fill with messages."""
+
+import asyncio
+import queue
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from counterfoil.mcp.http import EVENTS, JSON
+
+_KEEP_ALIVE_SECONDS = 15
+_STALLED_SECONDS = 60
+_EVENT_HEADERS = {
+    "content-type": EVENTS,
+    "cache-control": "no-cache, no-transform",
+    "x-accel-buffering": "no",
+}
+
+
+class _Item(NamedTuple):
+    data: bytes
+    is_last: bool
+    flushed: queue.SimpleQueue[bool]
+
+
+class Stream:
+    """An answer that comes first and soon is sent as plain JSON. Anything else makes it an event stream."""
+
+    def __init__(self, accept: str) -> None:
+        kinds = {kind.partition(";")[0].strip().lower() for kind in (accept or "*/*").split(",")}
+        self.takes_json = bool(kinds & {JSON, "application/*", "*/*"})
+        self.takes_events = bool(kinds & {EVENTS, "text/*", "*/*"})
+        self.head: Callable[[bytes | None], tuple[int, Mapping[str, str]]] = lambda answer: (200, {})
+        self._loop = asyncio.get_running_loop()
+        self._items: asyncio.Queue[_Item] = asyncio.Queue()
+        self._is_over = self._has_begun = False
+
+    def answer(self, data: bytes) -> bool:
+        """From a thread. Returns once it is known whether the client's connection took it."""
+        return self._hand_over(data, is_last=True)
+
+    def tell(self, data: bytes) -> bool:
+        """As `answer`, for a message that does not end the response."""
+        return self.takes_events and self._hand_over(data, is_last=False)
+
+    def add(self, data: bytes) -> None:
+        """From the event loop, with no word of how it went."""
+        self._offer(_Item(data, False, queue.SimpleQueue()))
+
+    def end(self) -> None:
+        """From the event loop."""
+        self._offer(_Item(b"", True, queue.SimpleQueue()))
+
+    def _hand_over(self, data: bytes, *, is_last: bool) -> bool:
+        item = _Item(data, is_last, queue.SimpleQueue())
+        with suppress(RuntimeError, queue.Empty):  # the loop has ended, or the client has stopped reading
+            if not self._is_over:
+                self._loop.call_soon_threadsafe(self._offer, item)
+                return item.flushed.get(timeout=_STALLED_SECONDS)
+        self._is_over = True
+        return False
+
+    def _offer(self, item: _Item) -> None:
+        if self._is_over:
+            item.flushed.put(False)
+        else:
+            self._items.put_nowait(item)
+
+    async def respond(self, scope: Scope, receive: Receive, send: Send) -> bool:
+        """Returns False if the client left before the end."""
+        leaving = asyncio.ensure_future(receive())  # the body has been read, so only that can come
+        writing = asyncio.create_task(self._write(scope, receive, send, leaving))
+        try:
+            await asyncio.wait([leaving, writing], return_when=asyncio.FIRST_COMPLETED)
+            return writing.done() and writing.result()
+        finally:
+            self._is_over = True
+            leaving.cancel()
+            writing.cancel()
+            while not self._items.empty():
+                self._items.get_nowait().flushed.put(False)
+
+    async def _write(self, scope: Scope, receive: Receive, send: Send, leaving: asyncio.Future[Any]) -> bool:
+        if scope["method"] == "GET":
+            await self._send_event(send, b": open\n\n")
+        while not self._is_over:
+            try:
+                async with asyncio.timeout(_KEEP_ALIVE_SECONDS if self.takes_events else None):
+                    item = await self._items.get()
+            except TimeoutError:
+                await self._send_event(send, b": waiting\n\n")
+                continue
+            is_flushed = False
+            try:
+                if leaving.done():
+                    break
+                if item.is_last and item.data and self.takes_json and not self._has_begun:
+                    await Response(item.data, *self.head(item.data), media_type=JSON)(scope, receive, send)
+                else:
+                    event = item.data and b"event: message\ndata: %b\n\n" % item.data
+                    await self._send_event(send, event, is_last=item.is_last)
+                is_flushed = True
+            finally:
+                item.flushed.put(is_flushed)
+            if item.is_last:
+                return True
+        return False
+
+    async def _send_event(self, send: Send, event: bytes, *, is_last: bool = False) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            status, own = self.head(None)
+            headers = [(name.encode(), value.encode()) for name, value in {**_EVENT_HEADERS, **own}.items()]
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": event, "more_body": not is_last})

@@ -1,0 +1,76 @@
+"""Splitting a stream into lines, with bounded memory however long one is."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
+from typing import IO
+
+from counterfoil.limits import Limits
+
+_END_BYTES = 64 * 1024
+
+
+class Lines:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._pieces: list[bytes] = []
+        self._size_bytes = 0
+        self._overflow: _Overflow | None = None
+
+    def feed(self, chunk: bytes) -> Iterator[bytes | IO[bytes]]:
+        """The lines that this chunk ends. One over the limit comes as a file, open until the next."""
+        *ended, rest = chunk.split(b"\n")
+        for piece in ended:
+            self._add(piece)
+            line, overflow = b"".join(self._pieces), self._overflow
+            self._pieces, self._size_bytes, self._overflow = [], 0, None
+            if overflow:
+                with overflow.whole() as file:
+                    yield file
+            else:
+                yield line.removesuffix(b"\r")
+        if rest:
+            self._add(rest)
+
+    def _add(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+        self._size_bytes += len(piece)
+        if self._size_bytes > self._limits.message_bytes:
+            self._overflow = self._overflow or _Overflow(self._limits.artifact_bytes)
+            for held in self._pieces:
+                self._overflow.add(held)
+            self._pieces = []
+
+
+class _Overflow:
+    """A line in a private, nameless file. If it cannot be kept whole, its ends still name its request."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._room_bytes = most_bytes
+        self._head = self._tail = b""
+        self._file: IO[bytes] | None = None
+        with suppress(OSError):
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def add(self, piece: bytes) -> None:
+        self._head += piece[: _END_BYTES - len(self._head)]
+        self._tail = (self._tail + piece[-_END_BYTES:])[-_END_BYTES:]
+        self._room_bytes -= len(piece)
+        if self._file is None:
+            return
+        with suppress(OSError):
+            if self._room_bytes >= 0:
+                self._file.write(piece)
+                self._file.flush()
+                return
+        with suppress(OSError):
+            self._file.close()
+        self._file = None
+
+    def whole(self) -> IO[bytes]:
+        file = self._file or BytesIO(
+            self._head + b"\n[The middle is lost: there was no room.]\n" + self._tail
+        )
+        file.seek(0)
+        return file

@@ -1,0 +1,54 @@
+"""One client joined to one server through a gateway, whatever transport is on either side."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from counterfoil import CounterfoilError, Store
+from counterfoil.mcp.exchange import Send, in_background, warn
+from counterfoil.mcp.gateway import Gateway
+from counterfoil.mcp.jsonrpc import Message
+from counterfoil.mcp.relay import Relay
+from counterfoil.mcp.settings import Settings
+
+# When the gateway is asked to end, open requests get this long, so that their outcomes are not left unknown.
+FINISH_SECONDS = 10
+
+
+class Upstream(Protocol):
+    """The way to the server."""
+
+    def start(self, link: "Link") -> None:
+        """From now on give `link.relay` what the server sends, and call `link.on_gone` if it ends."""
+
+    def send(self, message: Message) -> None:
+        """Never blocks."""
+
+    def stop(self) -> int:
+        """Returns the server's exit status, once its last messages have been relayed."""
+
+
+class Link:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        upstream: Upstream,
+        to_client: Send,
+        on_gone: Callable[[], None],
+    ) -> None:
+        self.limits, self.on_gone, self._upstream = store.limits, on_gone, upstream
+        self.relay = Relay(to_client, upstream.send)
+        self.tools = Gateway(store, settings, self.relay).tools
+        upstream.start(self)
+
+    def close(self, *, server_has_gone: bool) -> int:
+        """Stop the server and answer every open request. Returns the server's exit status."""
+        status = self._upstream.stop()
+        if server_has_gone:
+            reason = CounterfoilError("server_exited", f"The server exited with status {status}.")
+            warn(reason.message)
+        else:
+            reason = CounterfoilError("gateway_closed", "The gateway was closed before the server replied.")
+        # A client that has stopped reading must not keep the gateway alive.
+        in_background(self.relay.end, reason).join(FINISH_SECONDS)
+        return status

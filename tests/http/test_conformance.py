@@ -1,0 +1,62 @@
+"""The official conformance suite: what a server passes alone, it passes through the gateway."""
+
+import json
+import re
+import subprocess
+from fnmatch import fnmatch
+from pathlib import Path
+
+from tests.support import programs
+from tests.support.cli import COUNTERFOIL, cli
+from tests.support.http import http_server
+
+SUITE = Path(__file__).parents[1] / "node_modules/@modelcontextprotocol/conformance/dist/index.js"
+MANUAL = Path(__file__).parents[2] / "docs/http.md"
+OPEN = ["--http", "0", "--no-auth", "--limit", "http_sessions=4"]
+
+
+def verdicts(url, folder):
+    """For each scenario, its checks that failed or warned, and how many passed."""
+    command = [programs.find("node"), SUITE, "server", "--url", url, "--suite", "all", "-o", folder]
+    subprocess.run(command, capture_output=True, check=False)
+    found = {}
+    for file in folder.glob("*/checks.json"):
+        checks = json.loads(file.read_text())
+        scenario = re.fullmatch(r"server-(.*)-\d{4}-\d\d-\d\dT.*", file.parent.name)[1]
+        faults = {c["id"]: c.get("errorMessage") for c in checks if c["status"] in ("FAILURE", "WARNING")}
+        found[scenario] = faults, sum(check["status"] == "SUCCESS" for check in checks)
+    return found
+
+
+def passed(found):
+    return {scenario for scenario, (faults, successes) in found.items() if successes and not faults}
+
+
+def excluded(heading):
+    """The patterns in the first column of the table under a heading of the manual."""
+    section = MANUAL.read_text().partition(f"### {heading}\n")[2].partition("\n#")[0]
+    cells = [line.split("|")[1] for line in section.splitlines() if line.startswith("| `")]
+    return [pattern for cell in cells for pattern in re.findall("`(.*?)`", cell)]
+
+
+def assert_all_pass_but(patterns, found):
+    failed = {name: found[name][0] for name in found.keys() - passed(found)}
+    assert {name: why for name, why in failed.items() if not any(fnmatch(name, p) for p in patterns)} == {}
+    assert [name for name in passed(found) if any(fnmatch(name, pattern) for pattern in patterns)] == []
+
+
+def test_what_a_server_passes_alone_it_passes_through_wrap(reference, tmp_path, location):
+    alone = verdicts(reference.url, tmp_path / "alone")
+    assert len(passed(alone)) > 50
+    assert_all_pass_but(excluded("Excluded for `wrap`"), alone)
+    for way, server in ("url", ["--url", reference.url]), ("stdio", ["--", *reference.command]):
+        command = [*COUNTERFOIL, "wrap", "--store", location, *OPEN, *server]
+        with http_server(command, tmp_path / f"{way}.log") as served:
+            through = verdicts(served.url, tmp_path / way)
+        assert through.keys() == alone.keys()
+        assert passed(alone) <= passed(through), {
+            name: through[name] for name in passed(alone) - passed(through)
+        }
+        assert [check for name in alone for check in through[name][0] if check not in alone[name][0]] == []
+        assert "Traceback" not in served.log.read_text()
+    cli("check", store=location)
