@@ -1,0 +1,108 @@
+"""LangChain's messages to the shared form and back."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+from counterfoil.adapters import _messages as chat
+from counterfoil.adapters._messages import Content, Entry
+
+_THINKING = ("thinking", "redacted_thinking", "reasoning_content")  # the last is Bedrock's name
+
+
+def read(messages: Sequence[BaseMessage]) -> list[Entry]:
+    return [entry_of(message) for message in messages]
+
+
+def entry_of(message: BaseMessage) -> Entry:
+    if isinstance(message, AIMessage):
+        asked: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+        calls = [(call["id"], call["name"] or "", call["args"]) for call in asked if call["id"]]
+        is_claude = not str(message.response_metadata.get("model_provider")).startswith("google")
+        thinking = [chat.signed(block.get("thinking", "")) for block in _thinking(message) if is_claude]
+        return Entry(chat.reply(str(message.text), calls, thinking), message, message.id)
+    content = content_of(message.content)
+    if isinstance(message, ToolMessage):
+        return Entry(chat.result(message.tool_call_id, content), message, is_error=message.status == "error")
+    return Entry({"role": "system" if message.type == "system" else "user", "content": content}, message)
+
+
+def _thinking(message: AIMessage) -> list[dict[str, Any]]:
+    return [block for block in message.content if isinstance(block, dict) and block.get("type") in _THINKING]
+
+
+def content_of(content: str | Sequence[Any]) -> Content:
+    return content if isinstance(content, str) else chat.content_of([_part(block) for block in content])
+
+
+def _part(block: Any) -> dict[str, Any]:
+    match block:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return chat.text_part(text)
+        case {"type": "image_url", "image_url": {"url": _}}:
+            return dict(block)
+        case {"type": "image", "base64": str(data), "mime_type": str(kind)}:
+            return chat.image_part(f"data:{kind};base64,{data}")
+    return chat.file_part(block)
+
+
+def native_content(content: Content) -> str | list[Any]:
+    if isinstance(content, str):
+        return content
+    return [part["file"] if part["type"] == "file" else part for part in content]
+
+
+def write(entries: Sequence[Entry]) -> list[Any]:
+    return [_made(entry) if entry.native is None else _changed(entry) for entry in entries]
+
+
+def _made(entry: Entry) -> BaseMessage:
+    content = native_content(entry.message["content"] or "")
+    if entry.role == "assistant":
+        calls = chat.calls_in(entry.message)
+        return AIMessage(content, tool_calls=[_call(id, tool, given) for id, tool, given in calls])
+    if entry.role == "tool":
+        status = "error" if entry.is_error else "success"
+        return ToolMessage(content, tool_call_id=entry.message["tool_call_id"], status=status)
+    return HumanMessage(content)
+
+
+def _call(id: str, tool: str, arguments: str) -> dict[str, Any]:
+    return {"type": "tool_call", "id": id, "name": tool, "args": json.loads(arguments or "{}")}
+
+
+def _changed(entry: Entry) -> Any:
+    message = entry.native
+    if not entry.is_changed:
+        return message
+    if isinstance(message, ToolMessage):
+        content = native_content(entry.message["content"])
+        return message.model_copy(
+            update={"content": content, "status": "error" if entry.is_error else "success"}
+        )
+    shown = {id: _call(id, tool, given) for id, tool, given in chat.calls_in(entry.message)}
+    calls = [call | {"args": shown.get(call["id"], call)["args"]} for call in message.tool_calls]
+    stale = [] if "thinking_blocks" in entry.message else _thinking(message)
+    content = message.content
+    if isinstance(content, list):
+        content = [_with_arguments(block, shown) for block in content if block not in stale]
+    return message.model_copy(update={"content": content, "tool_calls": calls})
+
+
+def _with_arguments(block: Any, calls: dict[str, dict[str, Any]]) -> Any:
+    """Some providers repeat a call among the blocks of content."""
+    match block:
+        case {"type": "tool_use", "id": id} if id in calls:
+            return {**block, "input": calls[id]["args"]}
+        case {"type": "function_call", "call_id": id} if id in calls:
+            return {**block, "arguments": json.dumps(calls[id]["args"])}
+    return block
+
+
+def usage_of(message: AIMessage) -> dict[str, Any] | None:
+    if (used := message.usage_metadata) is None:
+        return None
+    cached = used.get("input_token_details", {}).get("cache_read") or 0
+    return chat.usage(used["input_tokens"], used["output_tokens"], cached)

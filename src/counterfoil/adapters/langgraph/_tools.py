@@ -1,0 +1,91 @@
+"""A `ToolNode`'s call: what it returns, and the exceptions that it turns into messages."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import ToolMessage
+from langchain_core.tracers.context import register_configure_hook
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command
+
+from counterfoil.adapters._binding import hinted
+from counterfoil.adapters._calls import GuardedCall
+from counterfoil.adapters._messages import Answer
+from counterfoil.adapters._turn import Turn
+from counterfoil.adapters.langgraph import _values as values
+from counterfoil.adapters.langgraph._messages import content_of, native_content
+
+
+class _Witness(BaseCallbackHandler):
+    """Sees a tool's exception before `handle_tool_errors` hides whether it was a timeout."""
+
+    run_inline = True
+    error: BaseException | None = None
+
+    def on_tool_error(self, error: BaseException, **_: Any) -> None:
+        self.error = error
+
+
+_witness: ContextVar[_Witness | None] = ContextVar("counterfoil_witness", default=None)
+register_configure_hook(_witness, inheritable=False)
+
+
+class ToolNodeCall(GuardedCall):
+    pauses = (GraphBubbleUp,)
+
+    def __init__(self, turn: Turn, request: ToolCallRequest) -> None:
+        metadata = (request.tool.metadata if request.tool else None) or {}
+        hints = metadata.get("mcp", {}).get("tool", {}).get("annotations")
+        call = request.tool_call
+        super().__init__(
+            turn, call["id"] or "", call["name"], call["args"], metadata.get("counterfoil") or hinted(hints)
+        )
+        self._witness = _Witness()
+
+    @contextmanager
+    def around(self) -> Iterator[None]:
+        outer = _witness.set(self._witness)
+        try:
+            yield
+        finally:
+            _witness.reset(outer)
+
+    def read(self, value: Any) -> Answer:
+        found: list[ToolMessage] = []
+
+        def emptied(message: ToolMessage) -> ToolMessage:
+            found.append(message)
+            return message.model_copy(update={"content": ""})
+
+        shell = self._edited(value, emptied)
+        message = found[0] if found else ToolMessage("", tool_call_id=self.id)
+        is_bare = isinstance(value, ToolMessage) and value.artifact is None and not value.additional_kwargs
+        extras = None if is_bare else values.dump(shell)
+        return Answer(content_of(message.content), extras, message.status == "error", self._witness.error)
+
+    def make(self, answer: Answer) -> Any:
+        status = "error" if answer.is_error else "success"
+        bare = ToolMessage("", tool_call_id=self.id, name=self.tool, status=status)
+        return self.shorten(bare if answer.extras is None else values.load(answer.extras), answer)
+
+    def shorten(self, value: Any, stub: Answer) -> Any:
+        filled = {"content": native_content(stub.content), "tool_call_id": self.id}
+        return self._edited(value, lambda message: message.model_copy(update=filled))
+
+    def _edited(self, value: Any, edit: Callable[[ToolMessage], ToolMessage]) -> Any:
+        """A copy with this call's message edited, wherever in a command it lies."""
+        match value:
+            case ToolMessage() if value.tool_call_id == self.id:
+                return edit(value)
+            case Command():
+                return replace(value, update=self._edited(value.update, edit))
+            case list():
+                return [self._edited(item, edit) for item in value]
+            case dict():
+                return {name: self._edited(item, edit) for name, item in value.items()}
+        return value

@@ -1,0 +1,45 @@
+"""Messages, commands and state as plain data, so that people can read them and a scrub can reach them."""
+
+from typing import Any
+
+from langchain_core.messages import BaseMessage, message_to_dict, messages_from_dict
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.types import Command
+
+_AS = "counterfoil_as"
+
+_checkpoints = JsonPlusSerializer()
+
+
+def dump(value: Any) -> Any:
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if type(value) is list:
+        return [dump(item) for item in value]
+    if type(value) is dict and all(type(name) is str and name != _AS for name in value):
+        return {name: dump(item) for name, item in value.items()}
+    if isinstance(value, BaseMessage):
+        return {_AS: "message", "value": dump(message_to_dict(value))}
+    if isinstance(value, Command):
+        fields = {"graph": value.graph, "update": value.update, "goto": value.goto or []}
+        return {_AS: "command", "value": dump(fields)}
+    try:
+        form, packed = _checkpoints.dumps_typed(value)
+    except Exception:  # no checkpoint could hold it either
+        return repr(value)
+    return {_AS: form, "value": packed}
+
+
+def load(data: Any) -> Any:
+    match data:
+        case list():
+            return [load(item) for item in data]
+        case {"counterfoil_as": "message", "value": message}:
+            return messages_from_dict([load(message)])[0]
+        case {"counterfoil_as": "command", "value": fields}:
+            return Command(**load(fields))
+        case {"counterfoil_as": form, "value": packed}:
+            return _checkpoints.loads_typed((form, packed))
+        case dict():
+            return {name: load(item) for name, item in data.items()}
+    return data

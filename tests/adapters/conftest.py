@@ -1,0 +1,49 @@
+from functools import cache
+
+import pytest
+
+import counterfoil
+from tests.support.frameworks import FRAMEWORKS, agent_class, steps
+from tests.support.frameworks.kills import Shop
+
+
+@cache
+def warm(framework):
+    """One run here, so that no forked process pays for the framework's late imports."""
+
+    def look() -> str:
+        return "seen"
+
+    agent_class(framework)(script=steps([("look", {})], "Done."), tools=[look]).run()
+    return agent_class(framework)
+
+
+@pytest.fixture(params=FRAMEWORKS)
+def framework(request):
+    return request.param
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Shop(tmp_path)
+
+
+@pytest.fixture
+def saves_in():
+    """Where the framework keeps its own history. Tests that want it to keep one override this."""
+
+
+@pytest.fixture
+def start(framework, location, shop, saves_in):
+    """Open the store and build the agent, as a program does when it starts."""
+    kind, stores = warm(framework), []
+
+    def started(script, tools=shop.tools, *, policy=None, **how):
+        stores.append(counterfoil.open(location))
+        how = {"session": stores[-1].session("run", policy=policy), "saves_in": saves_in, **how}
+        return kind(script=script, tools=tools, **how)
+
+    yield started
+    for store in stores:
+        assert store.check().problems == []
+        store.close()
