@@ -101,7 +101,7 @@ def canonical(arguments: str) -> str:
 
 
 def marks_of(message: Message) -> list[Hashable]:
-    """What a message is known by. For a reply any one of its calls will do, since a filter may drop others."""
+    """What a message is known by. For a reply any one call will do, since a filter may drop others."""
     calls: list[Hashable] = [(id, tool, canonical(arguments)) for id, tool, arguments in calls_in(message)]
     content = message.get("content") or ""
     return calls or [(message["role"], text_of(content), repr(media_in(content)))]

@@ -48,7 +48,7 @@ class Log:
 
 
 def calls(*wanted, id=None):
-    """A reply that asks for tools, each given as a name and its arguments. As with a real model, ids are new."""
+    """A reply that asks for tools, each as a name and its arguments. As with a real model, ids are new."""
     return chat.asks(*((id or f"call_{uuid.uuid4().hex[:12]}", *call) for call in wanted))
 
 

@@ -24,7 +24,7 @@ _TEXT_ANSWERS = ("function_call_output", "custom_tool_call_output")
 
 
 def read(items: str | Sequence[Any]) -> list[Entry]:
-    listed: Sequence[Item] = [{"role": "user", "content": items}] if isinstance(items, str) else items
+    listed: list[Item] = [chat.user(items)] if isinstance(items, str) else list(items)
     groups = [(by_model, list(group)) for by_model, group in groupby(listed, key=_is_by_model)]
     return [
         entry
