@@ -1,26 +1,29 @@
 """A session's events as the rows of a timeline: each call with its outcome, and no bookkeeping."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import count
 from typing import Any
 
 from counterfoil import Call, CounterfoilError, Event, Session, Store
 from counterfoil.display import messages
-from counterfoil.display.words import assignments
+from counterfoil.display.neighbours import Neighbours
+from counterfoil.display.words import HANDLE, assignments
 
-# An outcome this near its intent shares its row, so a row is the same wherever a page starts.
+# Only events this near each other share a row, so a row is the same wherever a page starts.
 _REACH = 40
 _WINDOW = 1_000
-_BOOKKEEPING = {"opened", "keyed", "delivered", "answered", "suspended", "edit_intent", "edit_keyed"}
+_BOOKKEEPING = {
+    *("opened", "keyed", "key_kept", "delivered", "answered", "suspended"),
+    *("edit_intent", "edit_keyed", "mounted"),
+}
 _SETTLERS = {"owner": "the owner", "model": "the model's claim", "reconcile": "the tool's own check"}
-_HANDLE = re.compile(r"cf_[a-z0-9]{13,}")
 
 
 @dataclass(kw_only=True)
 class Entry:
-    """`kind` is message, call, replay, result, settled or notice, or else the kind of its event."""
+    """`kind` is message, call, replay, result, settled, edit or notice, or else the kind of its event."""
 
     position: int
     at: datetime
@@ -32,6 +35,8 @@ class Entry:
     fields: dict[str, Any] = field(default_factory=dict)  # a call's arguments, or an event's own fields
     handles: list[str] = field(default_factory=list)
     key: str | None = None
+    target: int | None = None  # the position of what a transition replaces
+    ended: int | None = None  # the position of the outcome that shares the row
     seconds: float | None = None
     chars: int | None = None
 
@@ -55,14 +60,18 @@ class Entries:
 
     def _window(self, after: int, until: int) -> Iterator[Entry]:
         events = list(self._session.events(after=after - _REACH, until=until + _REACH))
-        outcomes = _outcomes(events)
-        merged = {outcome.position for outcome in outcomes.values()}
+        near = Neighbours(events, _REACH)
         for event in events:
-            if after < event.position <= until and event.kind not in _BOOKKEEPING:
-                if event.kind == "intent":
-                    yield self._call(event, outcomes.get(event.position))
-                elif event.position not in merged:
-                    yield self._alone(event)
+            if not after < event.position <= until or event.kind in _BOOKKEEPING or near.covers(event):
+                continue
+            if event.kind == "intent":
+                yield self._call(event, near.outcomes.get(event.position))
+            elif event.kind == "message":
+                yield from _message(event, near.started.get(event.position, set()))
+            elif event.kind == "edit_committed" and (intent := near.edits.get(event.position)):
+                yield _edit(event, intent)
+            else:
+                yield self._alone(event)
 
     def _call(self, intent: Event, outcome: Event | None) -> Entry:
         data = intent.data
@@ -71,7 +80,7 @@ class Entries:
             entry.remarks.append(f"attempt {attempt}")
         if outcome:
             entry.status = outcome.data.get("status", "completed")
-            entry.seconds = (outcome.at - intent.at).total_seconds()
+            entry.ended, entry.seconds = outcome.position, (outcome.at - intent.at).total_seconds()
             self._give(entry, outcome.data["output"])
         if entry.status in (None, "unknown") and (call := self._now(data["ref"])):
             entry.status = call.status if call.attempt == (attempt or 1) else "interrupted"
@@ -82,9 +91,6 @@ class Entries:
     def _alone(self, event: Event) -> Entry:
         data = event.data
         match event.kind:
-            case "message":
-                message = data["message"]
-                entry = _entry(event, "message", messages.speaker(message), parts=messages.parts(message))
             case "notice":
                 entry = _entry(event, "notice", "notice", parts=[messages.Part("text", data["text"])])
             case "referred":
@@ -93,6 +99,8 @@ class Entries:
                     entry.status = "held_back"
                 entry.remarks.append("not run again")
                 entry.handles = data.get("given", [])
+            case "transition":
+                entry = _transition(event)
             case "outcome":
                 entry = self._ending(event, "result", data.get("status", "completed"))
                 entry.remarks += [word for word in ("late", "superseded") if data.get(word)]
@@ -100,7 +108,7 @@ class Entries:
                 entry = self._ending(event, "settled", "happened" if data["happened"] else "did_not_happen")
                 entry.remarks.append(f"settled by {_SETTLERS.get(data['by'], data['by'])}")
             case _:
-                fields = _readable(data)
+                fields = readable(data)
                 status = fields.pop("status") if isinstance(fields.get("status"), str) else None
                 entry = _entry(event, event.kind, event.kind.replace("_", " "), fields=fields, status=status)
                 entry.handles = list(dict.fromkeys(_handles(data)))
@@ -130,31 +138,43 @@ def _entry(event: Event, kind: str, title: str, **more: Any) -> Entry:
     return Entry(position=event.position, at=event.at, kind=kind, title=title, **more)
 
 
-def _outcomes(events: list[Event]) -> dict[int, Event]:
-    """By the position of their intents."""
-    started: dict[str, int] = {}
-    outcomes = {}
-    for event in events:
-        if event.kind == "intent":
-            started[event.data["ref"]] = event.position
-        elif event.kind == "outcome" and (position := started.pop(event.data["ref"], None)):
-            is_timely = not event.data.get("late") and not event.data.get("superseded")
-            if is_timely and event.position - position <= _REACH:
-                outcomes[position] = event
-    return outcomes
+def _transition(event: Event) -> Entry:
+    data = event.data
+    title = f"{data['part']} {'up to' if data['part'] == 'history' else 'of'} event {data['target']}"
+    entry = _entry(
+        event, "transition", title, status="pruned", remarks=[data["reason"]], target=data["target"]
+    )
+    entry.parts = messages.parts({"role": "tool", "content": data.get("value")})
+    entry.handles = data.get("stored", [])
+    return entry
 
 
-def _readable(value: Any) -> Any:
+def _message(event: Event, started: set[int]) -> Iterator[Entry]:
+    """The calls that have rows of their own are left out, and so is a message that holds nothing else."""
+    message, indexes = event.data["message"], count()
+    parts = messages.parts(message)
+    rest = [part for part in parts if part.kind != "call" or next(indexes) not in started]
+    if rest or not parts:
+        yield _entry(event, "message", messages.speaker(message), parts=rest)
+
+
+def _edit(event: Event, intent: Event) -> Entry:
+    paths = [file["path"] for file in intent.data["files"]]
+    summary = [messages.Part("text", intent.data["summary"])]
+    return _entry(event, "edit", "edited", remarks=paths, parts=summary)
+
+
+def readable(value: Any) -> Any:
     """Without the digests, which say nothing to a reader."""
     if isinstance(value, dict):
         kept = {name: item for name, item in value.items() if not isinstance(item, bytes)}
-        return {name: _readable(item) for name, item in kept.items() if name != "sha256"}
-    return [_readable(item) for item in value] if isinstance(value, list | tuple) else value
+        return {name: readable(item) for name, item in kept.items() if name != "sha256"}
+    return [readable(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _handles(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _handles(item)
-    elif isinstance(value, str) and _HANDLE.fullmatch(value):
+    elif isinstance(value, str) and HANDLE.fullmatch(value):
         yield value

@@ -1,16 +1,20 @@
 """Messages of any provider, taken apart for reading. What is not known is shown as its JSON."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from counterfoil.display.words import as_json, assignments, spelled
+
+_RASTER = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
 
 
 class Part(NamedTuple):
     kind: Literal["text", "thinking", "call", "media", "other"]
     text: str
     name: str = ""  # a call's tool, or a block's type
+    image: str = ""  # a data: URL, if it is of a kind that cannot hold a script
 
 
 def speaker(message: dict[str, Any]) -> str:
@@ -54,11 +58,25 @@ def _parts(content: Any) -> Iterator[Part]:
         case {"type": "redacted_thinking"}:
             yield Part("thinking", "")
         case {"type": str(kind)} if any(word in kind for word in ("image", "audio", "file", "document")):
-            yield Part("media", "", kind)
+            yield Part("media", "", kind, _image(content))
         case {"type": str(kind)}:
             yield Part("other", as_json(content), kind)
         case _:
             yield Part("other", as_json(content), "data")
+
+
+def _image(block: Any) -> str:
+    match block:
+        case {"source": {"media_type": str(kind), "data": str(data)}} | {
+            "mimeType": str(kind),
+            "data": str(data),
+        }:
+            url = f"data:{kind};base64,{data}"
+        case {"image_url": str(url) | {"url": str(url)}}:
+            pass
+        case _:
+            return ""
+    return url if _RASTER.fullmatch(url) else ""
 
 
 def _arguments(given: Any) -> str:

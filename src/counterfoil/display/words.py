@@ -5,6 +5,7 @@ from typing import Any
 
 # Control characters but tab and line feed, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+HANDLE = re.compile(r"\bcf_[a-z0-9]{13,}\b")
 
 
 def harmless(text: str) -> str:
@@ -43,7 +44,7 @@ def assignments(fields: dict[str, Any]) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 1:
-        return f"{max(seconds, 0) * 1000:.0f} ms"
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
     for unit, size in (("days", 86_400), ("h", 3_600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"

@@ -1,0 +1,124 @@
+"""A screenful of an artifact, as numbered rows. All but indented JSON is a reply of `recall`, taken apart."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from counterfoil import Artifact
+from counterfoil.web.inspector.visits import Visit
+
+_LINES = 200
+_INDENTED_BYTES = 1024 * 1024
+_INDENTED_LINE_CHARS = 2_000
+_PAGE = re.compile(r"characters (\d+)-(\d+) of (\d+), lines (\d+)-(\d+) of (\d+)")
+_ROW = re.compile(r"(\d+)(?::(\d+):|-) (.*)", re.DOTALL)
+
+
+class Row(NamedTuple):
+    """No `line` marks a gap. A match has its `offset`."""
+
+    line: int | None
+    text: str = ""
+    offset: int | None = None
+
+    @property
+    def place(self) -> dict[str, int | None]:
+        """The parameters of a page that shows this match among its neighbours."""
+        assert self.line and self.offset is not None
+        if self.text.startswith("…"):  # deep in a long line
+            return {"line": self.line, "offset": max(self.offset - 200, 0), "find": self.line}
+        return {"line": max(self.line - 5, 1), "find": self.line}
+
+
+@dataclass(kw_only=True)
+class Excerpt:
+    """`moves` gives the parameters of the first, previous, next and last page, where there is one."""
+
+    summary: str
+    rows: list[Row]
+    moves: dict[str, dict[str, int | None]] = field(default_factory=dict)
+    is_json: bool = False
+    is_indented: bool = False
+
+
+def search(visit: Visit, info: Artifact) -> Excerpt:
+    mode = visit.text("mode")
+    if mode == "query":
+        return _recalled(visit, info, query=visit.text("q"))
+    offset = visit.number("offset")
+    pattern = {"regex" if mode == "regex" else "search": visit.text("q")}
+    reply = visit.store.artifacts.recall(info.handle, **pattern, offset=offset, limit=50)
+    heading, _, listing = reply.partition("\n")
+    rows = [
+        Row(int(row[1]), row[3], int(row[2]) if row[2] else None) if row else Row(None)
+        for row in map(_ROW.fullmatch, listing.split("\n") if listing else ())
+    ]
+    excerpt = Excerpt(summary=heading.split(": ")[1].partition(".")[0].capitalize(), rows=rows)
+    if offset:
+        excerpt.moves["first"] = {}
+    if reply.next_offset is not None:
+        excerpt.moves["next"] = {"offset": reply.next_offset}
+    return excerpt
+
+
+def page(visit: Visit, info: Artifact) -> Excerpt:
+    if visit.text("as") != "text" and (lines := _indented(visit, info)):
+        first = min(visit.number("line") or 1, len(lines))
+        rows = [Row(n, text) for n, text in enumerate(lines[first - 1 : first - 1 + _LINES], first)]
+        excerpt = _of_lines(rows, len(lines))
+        excerpt.is_json = excerpt.is_indented = True
+        return excerpt
+    return _recalled(visit, info)
+
+
+def _indented(visit: Visit, info: Artifact) -> list[str] | None:
+    read = visit.store.artifacts.read
+    if info.size > _INDENTED_BYTES or not read(info.handle, 0, 64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(
+        (b"{", b"[")
+    ):
+        return None
+    try:
+        lines = json.dumps(json.loads(read(info.handle)), indent=2, ensure_ascii=False).split("\n")
+    except (ValueError, RecursionError):
+        return None
+    most = _INDENTED_LINE_CHARS
+    return [
+        line if len(line) <= most else f"{line[:most]}… {len(line) - most:,} more characters"
+        for line in lines
+    ]
+
+
+def _recalled(visit: Visit, info: Artifact, query: str | None = None) -> Excerpt:
+    line, offset = visit.number("line") or 1, visit.number("offset")
+    lines = f"{line}-{line + _LINES - 1}"
+    reply = visit.store.artifacts.recall(info.handle, query=query, lines=lines, offset=offset)
+    heading, _, text = reply.partition("\n")
+    is_json = text.startswith(("{", "[")) if query else info.content_type == "application/json"
+    if not text or not (found := _PAGE.match(heading.partition(": ")[2])):
+        return Excerpt(summary=heading.partition(": ")[2].removesuffix("]").capitalize(), rows=[])
+    start, end, chars, first, last, total = map(int, found.groups())
+    texts = text.removesuffix("\n").split("\n")
+    excerpt = _of_lines([Row(n, text.removesuffix("\r")) for n, text in enumerate(texts, first)], total)
+    excerpt.is_json = is_json and not offset  # colours need to know where a string starts
+    is_cut = reply.next_offset is not None and not text.endswith("\n")
+    if offset or is_cut:  # within one enormous line
+        excerpt.summary += f", characters {start:,}–{end:,} of {chars:,}"
+    if is_cut:
+        excerpt.moves["next"] = {"line": last, "offset": end}
+    if offset:
+        back = start - visit.store.limits.recall_chars * 9 // 10
+        excerpt.moves |= {"first": {}, "previous": {"line": first, "offset": back if back > 0 else None}}
+    return excerpt
+
+
+def _of_lines(rows: list[Row], total: int) -> Excerpt:
+    first, last = rows[0].line or 1, rows[-1].line or 1
+    span = f"Line {first:,}" if first == last else f"Lines {first:,}–{last:,}"
+    excerpt = Excerpt(summary=f"{span} of {total:,}", rows=rows)
+    step = len(rows) if last < total else _LINES  # long lines make short pages
+    if first > 1:
+        excerpt.moves |= {"first": {}, "previous": {"line": max(first - step, 1)}}
+    if last < total:
+        excerpt.moves |= {"next": {"line": last + 1}, "last": {"line": max(total - step + 1, last + 1)}}
+    return excerpt

@@ -1,0 +1,66 @@
+"""One request of someone who is logged in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from starlette.responses import HTMLResponse
+
+from counterfoil import Call, CounterfoilError, Session, Store
+from counterfoil.web.inspector.rendering import render, url
+
+
+class Slice(NamedTuple):
+    """One page of a list."""
+
+    rows: Sequence[Any]
+    offset: int
+    size: int
+    total: int
+
+
+@dataclass
+class Visit:
+    store: Store
+    path: str
+    given: Mapping[str, str]  # the query, or the form
+    csrf: str
+
+    def text(self, name: str) -> str:
+        return self.given.get(name, "")
+
+    def number(self, name: str) -> int | None:
+        if not (text := self.text(name).strip().replace(",", "")):
+            return None
+        if not (text.isascii() and text.isdigit() and len(text) < 16):
+            raise CounterfoilError("invalid_input", f"`{name}` is a whole number, not {text[:40]!a}.")
+        return int(text)
+
+    @cached_property
+    def session(self) -> Session:
+        return self.store.session(self.text("session"), create=False)
+
+    @cached_property
+    def unknown(self) -> list[Call]:
+        """A call that several sessions hold is listed for each."""
+        return self.store.calls(status="unknown")
+
+    def paged(self, rows: Sequence[Any], size: int) -> Slice:
+        offset = self.number("offset") or 0
+        if offset >= len(rows):  # the list has shrunk since the link was made
+            offset = max(len(rows) - 1, 0) // size * size
+        return Slice(rows[offset : offset + size], offset, size, len(rows))
+
+    def here(self, **changes: object) -> str:
+        """This page's address, with some of its parameters changed, or dropped by None."""
+        return url(self.path, **{**self.given, **changes})
+
+    def page(self, template: str, /, **values: Any) -> HTMLResponse:
+        waiting = len({call.key for call in self.unknown})
+        return HTMLResponse(render(template, visit=self, waiting=waiting, **values))
+
+    def session_page(self, template: str, /, **values: Any) -> HTMLResponse:
+        session = self.session
+        unsettled = [call for call in self.unknown if call.session == session.name]
+        return self.page(template, session=session, unsettled=unsettled, **values)

@@ -1,0 +1,103 @@
+"""Play the demo, and take a screenshot of every page of the inspector: light and dark, wide and narrow."""
+
+import argparse
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import counterfoil
+from tests.support.chat import says, user
+from tests.support.cli import COUNTERFOIL
+from tests.support.inspector import chromium, serving
+
+RUN = {"session": "demo-fix-totals"}
+WIDTHS = {"wide": 1280, "narrow": 390}
+TALLEST = 2_400
+
+# The elements that stick out of the window, or whose text is cut off without an ellipsis to say so.
+SPILLS = """() => [...document.querySelectorAll("main *, header *")].filter((element) => {
+    if (element.closest("svg, input, textarea, option") || !element.checkVisibility()) return false;
+    const style = getComputedStyle(element);
+    const isCut = element.scrollWidth > element.clientWidth + 1 && style.textOverflow !== "ellipsis";
+    return element.getBoundingClientRect().right > innerWidth + 1 || (isCut && style.display !== "inline");
+}).map((element) => element.outerHTML.slice(0, 100))"""
+
+
+def pages(location, picture):
+    """Each page's name, path and parameters. The demo has no image or conversation, so they are added."""
+    with counterfoil.open(location) as store:
+        image = store.artifacts.put(picture, label="screenshot of the login page").handle
+        chat = [user("Why was I charged less than my invoice?"), says("A rounding error, now fixed.")]
+        store.conversations.write("order:131", "support-chat", json.dumps({"messages": chat}))
+        stored = [store.artifacts.info(handle) for handle in store.handles(**RUN)]
+        log, orders = (
+            next(a.handle for a in stored if a.tool == tool) for tool in ("get_log", "list_orders")
+        )
+        call = next(store.session(RUN["session"]).events(kinds=["intent"])).position
+        store.session("just-started")
+    empty = {"session": "just-started"}
+    return {
+        "sessions": ("/", {}),
+        "timeline": ("/timeline", RUN),
+        "timeline-end": ("/timeline", {**RUN, "until": "end"}),
+        "timeline-replays": ("/timeline", {"session": "demo-kill"}),
+        "event": ("/event", {**RUN, "at": call}),
+        "view": ("/view", {**RUN, "step": 28}),
+        "view-start": ("/view", {**RUN, "step": 3}),
+        "cost": ("/cost", RUN),
+        "artifacts": ("/artifacts", RUN),
+        "all-artifacts": ("/artifacts", {}),
+        "artifact": ("/artifact", {"handle": log}),
+        "artifact-search": ("/artifact", {"handle": log, "q": "below the invoice"}),
+        "artifact-json": ("/artifact", {"handle": orders}),
+        "artifact-image": ("/artifact", {"handle": image}),
+        "edits": ("/edits", RUN),
+        "drift": ("/drift", RUN),
+        "unknown": ("/unknown", {}),
+        "conversations": ("/conversations", {"key": "order:131"}),
+        "conversation": ("/conversations", {"key": "order:131", "id": "support-chat"}),
+        "audit": ("/audit", {}),
+        **{f"empty-{path}": (f"/{path}", empty) for path in ("timeline", "view", "cost", "edits", "drift")},
+    }
+
+
+def shoot(page, address, name, directory, variants):
+    spills = []
+    for theme, size in variants:
+        page.emulate_media(color_scheme=theme)
+        page.set_viewport_size({"width": WIDTHS[size], "height": 800})
+        page.goto(address)
+        clip = {"x": 0, "y": 0, "width": WIDTHS[size], "height": TALLEST}
+        page.screenshot(path=directory / f"{name}-{theme}-{size}.png", full_page=True, clip=clip)
+        spills += [f"{name}, {size}: {element}" for element in page.evaluate(SPILLS)]
+    return spills
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", type=Path)
+    parser.add_argument("names", nargs="*", help="only these pages")
+    options = parser.parse_args()
+    variants = list(itertools.product(("light", "dark"), WIDTHS))
+    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
+        location = f"{scratch}/store"
+        demo = [*COUNTERFOIL, "demo", "--store", location]
+        subprocess.run(demo, check=True, stdout=subprocess.DEVNULL, env={**os.environ, "TMPDIR": scratch})
+        with serving(location) as inspector:
+            page = browser.new_page()
+            spills = shoot(page, inspector.url("/"), "login", options.directory, variants)
+            found = pages(location, (options.directory / "login-light-wide.png").read_bytes())
+            page.goto(inspector.link)
+            for name in options.names or found:
+                path, parameters = found[name]
+                spills += shoot(page, inspector.url(path, **parameters), name, options.directory, variants)
+    print(f"The screenshots are in {options.directory}.")
+    sys.exit("\n".join(["Text spills over or is cut off:", *spills]) if spills else 0)
+
+
+if __name__ == "__main__":
+    main()
