@@ -11,6 +11,8 @@ Examples:
 import importlib
 import pkgutil
 import shlex
+import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -28,8 +30,9 @@ def demo(location: str | None) -> None:
     """Play each module `scene_N_name` in order: its docstring is its title, and it has `play(stage)`."""
     modules = (module.name for module in pkgutil.iter_modules(__path__))
     directory = Path(tempfile.mkdtemp(prefix="counterfoil-demo-"))
+    artifacts = None if location else "database"  # and not wherever the environment sends a real store's
     location = location or str(directory / "store")
-    with counterfoil.open(location) as store:
+    with counterfoil.open(location, artifacts=artifacts) as store:
         stage = Stage(store, location, directory / "files")
         stage.directory.mkdir()
         for number, name in enumerate(sorted(name for name in modules if name.startswith("scene_")), 1):
@@ -38,6 +41,12 @@ def demo(location: str | None) -> None:
             scene.play(stage)
             say()
         option = f"--store {shlex.quote(store.location)}"
-    say("The store is kept. Look around:", style="bold")
-    for command in ("sessions", f"show {stage.sessions[-1]}", "check"):
-        say(f"   counterfoil {command} {option}")
+    say("The store is kept. Look through it in the terminal:", style="bold")
+    say(f"   {_program()} sessions {option}\n   {_program()} show {stage.sessions[-1]} {option}")
+    say("Or open this run in the inspector:", style="bold")
+    say(f"   {_program()} ui --open {option}")
+
+
+def _program() -> str:
+    """After `make demo` the command is in the checkout's environment, and not on PATH."""
+    return "counterfoil" if shutil.which("counterfoil") else f"{shlex.quote(sys.executable)} -m counterfoil"

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -40,8 +41,9 @@ class Stage:
         """Return `function(session, *arguments)`, run in a new process, or kill it at `await_kill`."""
         task = [function.__module__, function.__name__, self.location, session, *arguments]
         pipe = subprocess.PIPE
+        env = {name: value for name, value in os.environ.items() if name != "COUNTERFOIL_ARTIFACTS"}
         with subprocess.Popen(
-            [sys.executable, "-P", "-c", _AGENT], stdin=pipe, stdout=pipe, text=True
+            [sys.executable, "-P", "-c", _AGENT], stdin=pipe, stdout=pipe, text=True, env=env
         ) as agent:
             assert agent.stdin and agent.stdout
             print(json.dumps(task), file=agent.stdin, flush=True)
