@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 
 from counterfoil.artifacts.catalog import HANDLE, Artifact, Catalog, Data
-from counterfoil.artifacts.recall import recall
+from counterfoil.artifacts.recall import Reply, recall
 from counterfoil.artifacts.stubs import stub_for
 from counterfoil.errors import CounterfoilError
 
@@ -48,7 +48,7 @@ class Artifacts:
         """The short text that stands in for an artifact."""
         return stub_for(*self._catalog.open(handle), self._catalog.limits.stub_chars)
 
-    def recall(self, /, handle: str, **options: object) -> str:
+    def recall(self, /, handle: str, **options: object) -> Reply:
         """`Session.recall`, with no session."""
         return recall(*self._catalog.open(handle), options, self._catalog.limits)
 
