@@ -71,15 +71,25 @@ def replay(
     for name, policy in policies.items():
         whole = Policy(prune=False, inline_chars=_EVERYTHING)
         whole = replace(whole, cache_read=policy.cache_read, cache_write=policy.cache_write)
-        steps = [
-            step._replace(unpruned_tokens=base.tokens, unpruned_cost=base.cost)
-            for step, base in zip(steps_under(policy), steps_under(whole), strict=True)
-        ]
-        cost, unpruned = sum(step.cost for step in steps), sum(step.unpruned_cost for step in steps)
+        steps = list(_beside(steps_under(policy), steps_under(whole)))
+        cost, unpruned = steps[-1].total_cost, steps[-1].total_unpruned_cost
         replays.append(
             Replay(policy=name, cost=cost, ratio=cost / unpruned if unpruned else 1.0, steps=steps)
         )
     return replays
+
+
+def _beside(steps: list[Step], whole: list[Step]) -> Iterator[Step]:
+    """The steps, set against those in which even the largest results are sent whole."""
+    total = total_whole = 0.0
+    for step, base in zip(steps, whole, strict=True):
+        total, total_whole = total + step.cost, total_whole + base.cost
+        yield step._replace(
+            unpruned_tokens=base.tokens,
+            unpruned_cost=base.cost,
+            total_cost=total,
+            total_unpruned_cost=total_whole,
+        )
 
 
 def _contexts(log: Log) -> Iterator[list[Item]]:
@@ -90,7 +100,7 @@ def _contexts(log: Log) -> Iterator[list[Item]]:
 
 
 def _played(runs: list[list[Turn]], format: str, policy: Policy, limits: Limits) -> list[Step]:
-    steps = []
+    steps: list[Step] = []
     with (
         tempfile.TemporaryDirectory(prefix="counterfoil-") as scratch,
         closing(connect(scratch, limits)) as db,
