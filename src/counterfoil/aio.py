@@ -161,6 +161,11 @@ class Session:
     recall = _twin(SyncSession.recall)
     receipts = _twin(SyncSession.receipts)
     export = _twin(SyncSession.export)
+    snapshot = _twin(SyncSession.snapshot)
+
+    async def fork(self, name: str, *, at: int | None = None) -> "Session":
+        return Session(await _in_thread(partial(self.sync.fork, name, at=at)))
+
     mounts = _twin(SyncSession.mounts)
     drift = _twin(SyncSession.drift)
     accept_drift = _twin(SyncSession.accept_drift)
@@ -309,6 +314,9 @@ class Store:
     gc = _twin(SyncStore.gc)
     delete = _twin(SyncStore.delete)
     require = _twin(SyncStore.require)
+
+    async def restore(self, file: Any, **how: Any) -> Session:
+        return Session(await _in_thread(partial(self.sync.restore, file, **how)))
 
     async def authenticate(self, token: str | None) -> "Store":
         return Store(await _in_thread(partial(self.sync.authenticate, token)))

@@ -28,6 +28,7 @@ from counterfoil.workspace.receipts import Receipt
 from counterfoil.workspace.session_files import Paths, SessionFiles
 
 if TYPE_CHECKING:
+    from counterfoil.upkeep.snapshots.taking import SnapshotReport
     from counterfoil.upkeep.user_files import File
     from counterfoil.workspace.opening import Mounts
     from counterfoil.workspace.workspace import Workspace
@@ -281,6 +282,21 @@ class Session:
     def drift_notice(self) -> str | None:
         """Apply the drift policy now. Return its notice once, for a caller whose model sees no view."""
         return self._files.take_notice()
+
+    def snapshot(self, file: "File") -> "SnapshotReport":
+        """Write the session and its artifacts into one private file, which `Store.restore` reads anywhere."""
+        from counterfoil.upkeep.snapshots.taking import snapshot
+
+        with self._gate.operation("snapshot", self.name):
+            return snapshot(self._ledger, self._journal, file, quoted=not self.policy.own_handles_only)
+
+    def fork(self, name: str, *, at: int | None = None) -> "Session":
+        """A new session with this one's policy, and its events: all, or those up to position `at`."""
+        from counterfoil.upkeep.forking import fork
+
+        with self._gate.operation("fork", self.name, name):
+            journal = fork(self._ledger, self._journal, name, at, self.policy)
+        return Session(self._ledger, self._gate, journal, self._opened, self.policy)
 
 
 def _run(attempt: Attempt | None, tool: Callable[[], Any]) -> Result:

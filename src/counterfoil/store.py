@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from counterfoil.upkeep.scrub import ScrubReport
     from counterfoil.upkeep.transcripts.importing import ImportReport
     from counterfoil.upkeep.user_files import File
+    from counterfoil.workspace.opening import Mounts
 
 
 class Store:
@@ -186,6 +187,26 @@ class Store:
         name = name_for(file, name)
         with self._gate.operation("import", name):
             return import_file(self._ledger, file, name, format, policy or Policy())
+
+    def restore(
+        self,
+        file: "File",
+        *,
+        name: str | None = None,
+        mounts: "Mounts | None" = None,
+        on_drift: str = "strict",
+    ) -> Session:
+        """Bring a snapshot back, under its own name or `name`. A prefix not in `mounts` goes unchecked.
+
+        `on_drift` applies at the session's first use, so `DriftError` never comes from here.
+        """
+        from counterfoil.upkeep.snapshots.restoring import restore
+
+        with self._gate.operation("restore", name):
+            journal, attached = restore(self._ledger, file, name, mounts, on_drift)
+        session = Session(self._ledger, self._gate, journal, *opening.resume(journal, None, None))
+        session._files.use(attached)
+        return session
 
     def gc(self, *, dry_run: bool = False) -> GcReport:
         """Remove what nothing can reach and artifacts whose lifetime has ended, and give the space back."""
