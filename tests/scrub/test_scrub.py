@@ -126,7 +126,7 @@ def test_a_pending_call_is_never_run_with_the_mark_for_the_secret(store, session
 def test_what_a_preview_cut_off_is_removed_too(store, session):
     for lead in range(0, len(SECRET) + 4, 3):  # moves each of the cuts through the secret
         row = f"{'.' * lead}{SECRET}"
-        session.call("one_line", lambda row=row: "-" * lead + (SECRET + "-" * 5) * 900 + "-" * lead)
+        session.call("one_line", lambda lead=lead: "-" * lead + (SECRET + "-" * 5) * 900 + "-" * lead)
         session.call("sample", lambda row=row: [{"field": "." * 160 + row, "more": "." * 900}] * 40)
         session.call("errors", lambda row=row: f"{FILLER}ERROR {'.' * 200}{row}{'.' * 99}\n{FILLER}")
         session.call("binary", lambda lead=lead: b"\xff" * lead + SECRET.encode() + bytes(30_000))
