@@ -17,7 +17,7 @@ from counterfoil.workspace.conflicts import require_reads, spend_budget
 from counterfoil.workspace.events import EditKeyed
 from counterfoil.workspace.history import Edit, History
 from counterfoil.workspace.mounts import Content, hash_of
-from counterfoil.workspace.plans import Files, Misses, Proposal
+from counterfoil.workspace.plans import Files, Misses, Proposal, too_large
 from counterfoil.workspace.reading import Reader
 from counterfoil.workspace.replies import Refusal, Reply, listed, them
 from counterfoil.workspace.table import MountTable, Place
@@ -154,7 +154,7 @@ class Editor:
             raise spend_budget(self.journal, self.ledger.limits, misses) from None
         for place, _, after in plan.changes:
             if after and len(after.data) > self.ledger.limits.edit_file_bytes:
-                raise _too_large(place, self.ledger.limits.edit_file_bytes)
+                raise too_large(place, self.ledger.limits.edit_file_bytes)
         unseen = {hash_of(files[place]) for place in unread}
         blind = [c.place for c in plan.changes if c.after and (c.place in unread or c.after.sha256 in unseen)]
         return replace(plan, unread=blind)
@@ -165,11 +165,6 @@ class Editor:
 
     def _age(self, receipt: Edit) -> str:
         return wording.age(self._now_ms() - receipt.at_ms)
-
-
-def _too_large(place: Place, most_bytes: int) -> Refusal:
-    message = f"{place.shown} would be over the limit of {most_bytes:,} bytes. Nothing was written. Split it."
-    return Refusal("invalid_input", "too_large", message)
 
 
 def _hash_if_file(files: Files, place: Place) -> str | None:

@@ -1,6 +1,8 @@
 """Literal replacement in a text: where `old` is, and what the text becomes."""
 
-from collections.abc import Iterator
+import sys
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -9,6 +11,7 @@ from counterfoil.workspace.text import Text, with_line_feeds
 
 _PLACES_IN_DIFF = 3
 _PLACES_COUNTED = 1_000
+_PIECES_HELD = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,41 +29,46 @@ class Miss(Exception):
         self.code, self.explanation = code, explanation
 
 
+class Overgrown(Exception):
+    """The text would be over its limit, so it was not made."""
+
+
 class Revision:
     """A text under the replacements of one call. Each applies to the result of those before it."""
 
-    def __init__(self, text: Text) -> None:
-        self.text = text
+    def __init__(self, text: Text, most_chars: int = sys.maxsize) -> None:
+        self.text, self._most_chars = text, most_chars
         self.diff: list[str] = []
         self.places = 0
         # For each replacement that moved lines: the last line of each place, and by how much.
-        self._moves: list[tuple[list[int], int]] = []
+        self._moves: list[tuple[Sequence[int], int]] = []
 
     def apply(self, edit: Replacement) -> None:
         text, old = self.text, with_line_feeds(edit.old)
         new = edit.new if old == edit.old else with_line_feeds(edit.new)
         # An edit that is about the line endings themselves is taken to the letter.
         verbatim = old == with_line_feeds(edit.new) or ("\r" in old and old not in text.plain)
-        if verbatim and edit.old in text.raw:
-            within, old, new = text.raw, edit.old, edit.new
-            starts = self._choose(within, old, edit)
-            spans = [(start, start + len(old), new) for start in starts]
+        verbatim = verbatim and edit.old in text.raw
+        within, old, new = (text.raw, edit.old, edit.new) if verbatim else (text.plain, old, new)
+        starts = self._choose(within, old, edit)
+        if len(within) + len(starts) * (len(new) - len(old)) > self._most_chars:
+            raise Overgrown
+        if verbatim:
+            spans = ((start, start + len(old), new) for start in starts)
         else:
-            within = text.plain
-            starts = self._choose(within, old, edit)
             raw_spans = ((text.raw_offset(start), text.raw_offset(start + len(old))) for start in starts)
-            spans = [(start, end, text.with_own_endings(new, start, end)) for start, end in raw_spans]
+            spans = ((start, end, text.with_own_endings(new, start, end)) for start, end in raw_spans)
         self._note(within, starts, old, new)
         self.text = Text(_spliced(text.raw, spans), text.encoding)
 
-    def _choose(self, within: str, old: str, edit: Replacement) -> list[int]:
+    def _choose(self, within: str, old: str, edit: Replacement) -> Sequence[int]:
         if old not in within:
             raise Miss("no_match", misses.absent(self.text.plain, old, edit.new))
         if edit.line is None:
             found = _starts(within, old, overlapping=not edit.all)
         else:
             found = _starts_on_line(within, old, self._moved(edit.line), overlapping=not edit.all)
-        starts = list(found if edit.all else islice(found, 2))
+        starts = array("q", found if edit.all else islice(found, 2))
         if len(starts) == 1 or (starts and edit.all):
             return starts
         everywhere = list(islice(_starts(within, old, overlapping=True), _PLACES_COUNTED))
@@ -81,11 +89,11 @@ class Revision:
             line -= by * sum(last + by * count < line for count, last in enumerate(last_lines, 1))
         return line
 
-    def _note(self, within: str, starts: list[int], old: str, new: str) -> None:
-        lines = list(_lines_of(within, starts))
+    def _note(self, within: str, starts: Sequence[int], old: str, new: str) -> None:
         if by := new.count("\n") - old.count("\n"):
-            self._moves.append(([line + old.count("\n", 0, -1) for line in lines], by))
-        for start, line in zip(starts[:_PLACES_IN_DIFF], lines, strict=False):
+            more = old.count("\n", 0, -1)
+            self._moves.append((array("q", (line + more for line in _lines_of(within, starts))), by))
+        for start, line in zip(starts[:_PLACES_IN_DIFF], _lines_of(within, starts), strict=False):
             self.diff += diffs.of_replacement(within, start, old, new, line)
         self.places += len(starts)
 
@@ -110,7 +118,7 @@ def _starts_on_line(text: str, old: str, line: int, *, overlapping: bool) -> Ite
     return _starts(text, old, begin, end, overlapping=overlapping)
 
 
-def _lines_of(text: str, starts: list[int]) -> Iterator[int]:
+def _lines_of(text: str, starts: Sequence[int]) -> Iterator[int]:
     line, counted_to = 1, 0
     for start in starts:
         line += text.count("\n", counted_to, start)
@@ -118,9 +126,12 @@ def _lines_of(text: str, starts: list[int]) -> Iterator[int]:
         yield line
 
 
-def _spliced(raw: str, spans: list[tuple[int, int, str]]) -> str:
-    pieces, copied_to = [], 0
+def _spliced(raw: str, spans: Iterable[tuple[int, int, str]]) -> str:
+    pieces, joined, copied_to = [], [], 0
     for start, end, new in spans:
         pieces += [raw[copied_to:start], new]
         copied_to = end
-    return "".join([*pieces, raw[copied_to:]])
+        if len(pieces) > _PIECES_HELD:  # millions of short strings take far more memory than their text
+            joined.append("".join(pieces))
+            pieces.clear()
+    return "".join([*joined, *pieces, raw[copied_to:]])

@@ -9,7 +9,7 @@ from counterfoil.artifacts.text import counted
 from counterfoil.values import digest
 from counterfoil.workspace import diffs
 from counterfoil.workspace.commits import Plan
-from counterfoil.workspace.matching import Miss, Replacement, Revision
+from counterfoil.workspace.matching import Miss, Overgrown, Replacement, Revision
 from counterfoil.workspace.mounts import Content
 from counterfoil.workspace.paths import joined, within
 from counterfoil.workspace.replies import Refusal, action, listed
@@ -92,7 +92,7 @@ def appending(place: Place, content: str | bytes, key: str | None, vet: Vet) -> 
     return Proposal("append", [place.path, content, key or secrets.token_hex()], [place], [], plan)
 
 
-def editing(edits: Sequence[tuple[Place, Replacement]], vet: Vet) -> Proposal:
+def editing(edits: Sequence[tuple[Place, Replacement]], vet: Vet, most_bytes: int) -> Proposal:
     by_place: dict[Place, list[tuple[int, Replacement]]] = {}
     for number, (place, replacement) in enumerate(edits, 1):
         by_place.setdefault(place, []).append((number, replacement))
@@ -100,12 +100,14 @@ def editing(edits: Sequence[tuple[Place, Replacement]], vet: Vet) -> Proposal:
     def plan(files: Files) -> Plan:
         revisions, misses = {}, {}
         for place, replacements in by_place.items():
-            revision = revisions[place] = Revision(_text(place, files[place]))
+            revision = revisions[place] = Revision(_text(place, files[place]), most_bytes)
             for number, replacement in replacements:
                 vet(replacement.new, place.shown, revision.text.plain)
                 revision.text.encoding.admit(replacement.new, place.shown)
                 try:
                     revision.apply(replacement)
+                except Overgrown:
+                    raise too_large(place, most_bytes) from None
                 except Miss as miss:
                     which = f"edit {number}" if len(edits) > 1 else ""
                     misses[place] = (
@@ -187,6 +189,11 @@ def _text(place: Place, content: Content | None) -> Text:
     if text is None:
         raise _binary(place)
     return text
+
+
+def too_large(place: Place, most_bytes: int) -> Refusal:
+    message = f"{place.shown} would be over the limit of {most_bytes:,} bytes. Nothing was written. Split it."
+    return Refusal("invalid_input", "too_large", message)
 
 
 def _binary(place: Place) -> Refusal:

@@ -85,7 +85,9 @@ class Workspace:
             found.append((place, Replacement(edit.old, edit.new, bool(edit.all), edit.line)))
             if len(places) > self._ledger.limits.edit_files:
                 raise too_many_files(self._ledger.limits.edit_files, "this one names more")
-        return self._editor.run(plans.editing(found, self._vet), key, verify)
+        return self._editor.run(
+            plans.editing(found, self._vet, self._ledger.limits.edit_file_bytes), key, verify
+        )
 
     def move(
         self, source: Location, destination: Location, *, key: str | None = None, verify: str | None = None

@@ -1,0 +1,132 @@
+import sys
+
+import pytest
+
+import counterfoil
+from counterfoil import Limits
+from tests.support.chat import asks, results_in
+from tests.support.crashes import FAULTS, crashes, die, in_child
+from tests.support.files import change, edit, fill, tree
+
+BEFORE = {"a": b"a\n", "d/b": b"b\n"}
+INSERTS = [change("a", "a\n", "a\nnew\n"), change("d/b", "b\n", "b\nnew\n")]
+EDITED = {"a": b"a\nnew\n", "d/b": b"b\nnew\n"}
+
+# What is done, and what it should leave.
+OPERATIONS = {
+    "edit": (lambda files: files.edit(INSERTS), EDITED),
+    "create": (lambda files: files.write("x/y/c", "c"), BEFORE | {"x/y/c": b"c"}),
+    "overwrite": (lambda files: files.write("a", "c"), BEFORE | {"a": b"c"}),
+    "append": (lambda files: files.append("a", "c", key="k"), BEFORE | {"a": b"a\nc"}),
+    "move": (lambda files: files.move("a", "x/a"), {"x/a": b"a\n", "d/b": b"b\n"}),
+    "move a directory": (lambda files: files.move("d", "e"), {"a": b"a\n", "e/b": b"b\n"}),
+    "delete": (lambda files: files.delete("a"), {"d/b": b"b\n"}),
+    "undo": (lambda files: files.undo(), {"a": b"a\n"}),
+}
+
+
+def reading(files):
+    def prepare(root):
+        with counterfoil.open(root / "store") as store:
+            workspace = store.session("s").workspace({"/repo": fill(root / "files", files)})
+            for name in files:
+                workspace.read(name)
+
+    return prepare
+
+
+def doing(operation):
+    def workload(root, note):
+        with counterfoil.open(root / "store") as store:
+            operation(store.session("s").workspace())
+            note("done")
+
+    return workload
+
+
+def prepare_with_a_write(root):
+    reading({"a": BEFORE["a"]})(root)
+    doing(lambda files: files.write("d/b", BEFORE["d/b"]))(root, str)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_an_operation_is_all_or_nothing_and_its_retry_applies_it_once(tmp_path, name, fault):
+    operation, after = OPERATIONS[name]
+    for crash in crashes(tmp_path, doing(operation), prepare=prepare_with_a_write, fault=fault):
+        files = crash.root / "files"
+        if crash.notes:
+            assert tree(files) == after, "what was acknowledged is durable before any recovery"
+        with counterfoil.open(crash.location) as store:
+            session = store.session("s")
+            workspace = session.workspace()
+            assert tree(files) == (after if len(session.receipts()) == 2 else BEFORE)
+            assert session.drift() == []
+            operation(workspace)
+            assert (tree(files), len(session.receipts())) == (after, 2)
+
+
+def test_a_40_file_insert_stopped_at_each_step_is_applied_once(tmp_path):
+    names = [f"{n % 4}/{n}" for n in range(40)]
+    inserts = [change(name, "a\n", "a\nb\n") for name in names]
+    prepare = reading(dict.fromkeys(names, "a\n"))
+    for crash in crashes(tmp_path, doing(lambda files: edit(files, *inserts)), prepare=prepare):
+        with counterfoil.open(crash.location) as store:
+            assert edit(store.session("s").workspace(), *inserts).status == "completed"
+            assert store.calls(status="unknown") == []
+        assert tree(crash.root / "files") == dict.fromkeys(names, b"a\nb\n")
+
+
+@pytest.mark.parametrize("theirs", BEFORE)
+def test_recovery_by_any_session_never_overwrites_what_a_person_changed(tmp_path, theirs):
+    [other] = BEFORE.keys() - {theirs}
+    for crash in crashes(tmp_path, doing(OPERATIONS["edit"][0]), prepare=reading(BEFORE)):
+        files = fill(crash.root / "files", {theirs: "a person's"})
+        with counterfoil.open(crash.location) as store:
+            store.session("another").workspace({"/elsewhere": files})
+            stands = bool(store.session("s").receipts())
+            assert edit(store.session("s").workspace(), *INSERTS).status == "conflict"
+        assert tree(files) == {theirs: b"a person's", other: (EDITED if stands else BEFORE)[other]}
+
+
+@pytest.mark.parametrize("fault", ["kill", "power"])
+def test_a_crash_during_recovery_is_recovered_from(tmp_path, fault):
+    def prepare(root):
+        def half_an_edit():
+            sys.addaudithook(lambda event, names: event == "os.rename" and names[1] == "b" and die())
+            doing(OPERATIONS["edit"][0])(root, str)
+
+        reading(BEFORE)(root)
+        in_child(half_an_edit)
+        assert (root / "files/a").read_bytes() == EDITED["a"]
+
+    for crash in crashes(tmp_path, doing(lambda files: None), prepare=prepare, fault=fault):
+        with counterfoil.open(crash.location) as store:
+            store.session("s").workspace()
+        assert tree(crash.root / "files") == BEFORE
+
+
+def test_a_call_that_was_cut_off_is_never_unknown_however_late_it_resumes(tmp_path):
+    def agent(root, note):
+        with counterfoil.open(root / "store", limits=Limits(retry_window_seconds=0)) as store:
+            session = store.session("s")
+            session.add(asks(("1", "edit_files", {"edits": INSERTS})), key="ask")
+            session.run_pending(session.workspace().functions())
+            note(results_in(session.view()))
+
+    for crash in crashes(tmp_path, agent, prepare=reading(BEFORE)):
+        told = []
+        agent(crash.root, told.extend)
+        assert "Edited a and d/b" in told[0]
+        assert tree(crash.root / "files") == EDITED
+
+
+def test_recovery_after_a_scrub_writes_no_mark(tmp_path):
+    secret = {"a": b"a\nmade-up-secret", "d/b": b"b\nmade-up-secret"}
+    for crash in crashes(tmp_path, doing(OPERATIONS["edit"][0]), prepare=reading(secret)):
+        with counterfoil.open(crash.location) as store:
+            store.scrub("made-up-secret")
+            store.session("s").workspace()
+        left = tree(crash.root / "files")
+        assert left.keys() == secret.keys()
+        assert all(data.replace(b"new\n", b"") == secret[name] for name, data in left.items())
