@@ -7,7 +7,7 @@ import pytest
 import counterfoil
 from counterfoil.artifacts.chunks import CHUNK_BYTES
 from counterfoil.artifacts.scrub_mark import SCRUB_MARK as MARK
-from tests.support import chat
+from tests.support import chat, providers
 from tests.support.privacy import refused
 from tests.support.unknown import cut_off
 
@@ -19,8 +19,7 @@ def everything(store):
     """All that can be read back through the public API."""
     sessions = [store.session(info.name) for info in store.sessions()]
     events = [event.data for session in sessions for event in session.events()]
-    handles = {word for word in repr(events).replace("'", " ").split() if word.startswith("cf_")}
-    bodies = [store.artifacts.read(handle) for handle in handles if len(handle) == 16]
+    bodies = [(store.artifacts.info(handle), store.artifacts.read(handle)) for handle in store.handles()]
     return repr([sessions, events, bodies, store.calls(), store.audit.entries(), store.tokens.list()])
 
 
@@ -121,6 +120,76 @@ def test_a_pending_call_is_never_run_with_the_mark_for_the_secret(store, session
     ]
     assert chat.results_in(session.view())[0].startswith("Not run: its arguments held a secret")
     assert_no_part_left(store)
+
+
+@pytest.mark.parametrize("is_mid_turn", [True, False])
+def test_no_provider_sees_thinking_that_was_signed_over_the_secret(store, is_mid_turn):
+    session = store.session("s", format="anthropic")
+
+    def reply(*blocks):
+        session.add({"role": "assistant", "content": [providers.thinking_after(session.view()), *blocks]})
+
+    session.add(chat.user("Go."))
+    for number, output in enumerate(["clean", SECRET, "clean"]):
+        reply({"type": "tool_use", "id": f"t{number}", "name": "run", "input": {}})
+        session.run_pending({"run": lambda output=output: output})
+    if not is_mid_turn:
+        reply({"type": "text", "text": "Done."})
+        session.add(chat.user("More."))
+    session.call("aside", lambda: "in no view: tok-81f3a")
+    before = session.view()
+    store.scrub("tok-81f3a")
+    assert session.view() == before
+
+    store.scrub(SECRET)
+
+    providers.check("anthropic", session.view())
+    assert session.view()[:4] == before[:4]
+    assert_no_part_left(store)
+
+
+def test_what_left_the_view_by_pruning_or_compaction_is_scrubbed(store):
+    session = store.session("s", policy=counterfoil.Policy(archive_arguments=True, max_tokens=6_000))
+    session.add(chat.user("Go."))
+    for step in range(25):
+        session.add(chat.asks(("a", "write", {"text": "." * step * 9 + SECRET * 9, "short": SECRET})))
+        session.run_pending({"write": lambda text, short: text + FILLER[:2_000]})
+        session.view()
+    assert session.compact(lambda messages: "Wrote files.", keep_turns=1)
+    assert {event.data["part"] for event in session.events(kinds=["transition"])} >= {"result", "history"}
+    assert store.scrub(SECRET).problems == []
+    assert_no_part_left(store)
+    chat.assert_valid(session.view())
+
+
+def test_a_scrubbed_session_is_forked_and_restored_and_an_earlier_fork_is_scrubbed_too(
+    store, session, tmp_path
+):
+    handle = session.call("log", lambda: FILLER + SECRET).handle
+    session.fork("early")
+    assert store.scrub(SECRET).sessions == ["test", "early"]
+    session.snapshot(tmp_path / "snapshot")
+    with counterfoil.open(tmp_path / "elsewhere") as elsewhere:
+        elsewhere.restore(tmp_path / "snapshot")
+        assert elsewhere.artifacts.read(handle).decode() == FILLER + MARK
+        assert_no_part_left(elsewhere)
+
+
+def test_a_secret_in_a_files_name_is_scrubbed_and_undo_makes_no_file_of_the_mark(store, session, tmp_path):
+    (root := tmp_path / "repo").mkdir()
+    for name in ("deleted", "drifted"):
+        (root / f"{name}-{SECRET}").write_text("one")
+    files = session.workspace({"/repo": root})
+    for name in ("deleted", "drifted"):
+        files.read(f"{name}-{SECRET}")
+    files.delete(f"deleted-{SECRET}")
+    (root / f"drifted-{SECRET}").write_text("two")
+    session.accept_drift()
+    assert store.scrub(SECRET).problems == []
+    assert_no_part_left(store)
+    with pytest.raises(counterfoil.CounterfoilError):
+        files.undo()
+    assert [path.name for path in root.iterdir()] == [f"drifted-{SECRET}"]
 
 
 def test_what_a_preview_cut_off_is_removed_too(store, session):

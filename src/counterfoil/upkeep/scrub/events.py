@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from counterfoil.context import opening
+from counterfoil.context import opening, thinking
 from counterfoil.context.runner import Runner
 from counterfoil.context.timeline import Timeline
 from counterfoil.db import Transaction
@@ -23,7 +23,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 # Counterfoil's own names, and fingerprints. Like digests, which are bytes, they stay as they are.
 _KEPT = frozenset(
-    {"ref", "refs", "delivers", "receipt", "undoes", "sha256", "token", "revision"}
+    {"ref", "refs", "call", "delivers", "receipt", "undoes", "sha256", "token", "tokens", "revision"}
     | {"handle", "value_handle", "parts", "given", "stored", "artifacts"}
 )
 _NAMES = ("id", "tool")
@@ -39,9 +39,12 @@ def erased(eraser: Eraser, struct: S) -> S:
     changes = {}
     for name in struct.__struct_fields__:
         old = getattr(struct, name)
-        if name in _KEPT or not old:
+        if not old or (name in _KEPT and not isinstance(old, dict)):
             continue
-        if isinstance(struct, Output) and name in ("text", "value"):
+        if name in _KEPT:  # fingerprints by path
+            by_path = {eraser.text(path): kept for path, kept in old.items()}
+            new: Any = old if by_path == old else by_path
+        elif isinstance(struct, Output) and name in ("text", "value"):
             is_json = struct.form == "json" and not struct.handle
             new = eraser.text(old, is_json=is_json) if name == "text" else eraser.value(old)
         else:
@@ -123,10 +126,12 @@ class Events:
         try:
             runner = Runner(self._ledger, journal, opening.resume(journal, None, None)[1])
             with journal.write() as writer:
-                head = writer.head
+                head, before = writer.head, writer.folded(Timeline).messages()
                 self._decline_tainted_calls(writer, runner)
                 self._put(writer.tx, journal, [*positions, *range(head + 1, writer.head + 1)])
                 writer.append(Scrubbed())
+                if writer.folded(Timeline).messages() != before:
+                    thinking.rewritten(writer, positions[0])
         except CounterfoilError as error:
             if error.code not in ("damaged", "session_deleted"):
                 raise
