@@ -95,3 +95,12 @@ def step(session, number, content=None, tool="run", arguments=None, thinks=False
 
 def transitions(session):
     return [event.data for event in session.events(kinds=["transition"])]
+
+
+def is_stub(content):
+    return str(content).startswith("[Stored as cf_")
+
+
+def stored(store, stub):
+    """The text behind the first handle in a stub."""
+    return store.artifacts.read(HANDLE.search(stub)[0]).decode(errors="surrogatepass")

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 THINKING = ("thinking", "redacted_thinking")
 LOOKBACK_BLOCKS = 20
+MARK_CHARS = len('[{"type":"text","text":,"cache_control":{"type":"ephemeral"}}]')
 
 
 class Rejected(AssertionError):
@@ -127,6 +128,26 @@ def breakpoints(messages):
     return [at + 1 for at, block in enumerate(every) if "cache_control" in block]
 
 
+def tokens(messages, marks=True):
+    """At four bytes of JSON a token. Without `marks`, less what cache breakpoints add."""
+    text = json.dumps(messages, separators=(",", ":"))
+    return (len(text) - (0 if marks else text.count('"cache_control"') * MARK_CHARS)) // 4
+
+
+class Bill:
+    """The price of a series of requests, where the cache hits only on the whole of an earlier one."""
+
+    def __init__(self, cache_read):
+        self.cache_read, self.cost, self._requests = cache_read, 0, [[]]
+
+    def charge(self, request):
+        while self._requests[-1] != request[: len(self._requests[-1])]:
+            self._requests.pop()
+        hit = tokens(self._requests[-1])
+        self.cost += self.cache_read * hit + 1.25 * (tokens(request) - hit)
+        self._requests.append(request)
+
+
 class Provider:
     """Serves the three APIs on loopback. `script(format, messages)` gives what the model says."""
 
@@ -176,8 +197,9 @@ class Provider:
     def _message(self, messages):
         every = flat(messages)
         signatures = [block["signature"] for _, block in every if block["type"] == "thinking"]
-        if every[-1][1]["type"] == "tool_result":
-            require(set(self._round_thinking) <= set(signatures), "thinking was dropped within a tool round")
+        if every[-1][1]["type"] != "tool_result":
+            self._round_thinking = []
+        require(set(self._round_thinking) <= set(signatures), "thinking was dropped within a tool round")
         content = self.script("anthropic", messages)
         uses_tools = any(block["type"] == "tool_use" for block in content)
         signed = [block["signature"] for block in content if block["type"] == "thinking"]
