@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from playwright.sync_api import sync_playwright
+import httpx
 
 from tests.support import programs
 from tests.support.cli import COUNTERFOIL
@@ -33,6 +33,16 @@ class Inspector:
     def url(self, path, **parameters):
         return f"{self.origin}{path}?{urlencode(parameters)}".rstrip("?")
 
+    def client(self):
+        """One that is not logged in. There is no TLS, and loading certificates is slow."""
+        return httpx.Client(base_url=self.origin, trust_env=False, timeout=None, verify=False)
+
+    @contextmanager
+    def logged_in(self):
+        with self.client() as client:
+            assert client.get(self.link).status_code == 303
+            yield client
+
 
 @contextmanager
 def serving(location):
@@ -49,6 +59,9 @@ def serving(location):
 
 @contextmanager
 def chromium():
+    """Playwright runs an event loop in this thread, so close it before any test that starts one."""
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=programs.find("chromium"), args=_QUIET)
         try:

@@ -1,7 +1,7 @@
 """A session's events as the rows of a timeline: each call with its outcome, and no bookkeeping."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import count
 from typing import Any
@@ -23,7 +23,7 @@ _SETTLERS = {"owner": "the owner", "model": "the model's claim", "reconcile": "t
 
 @dataclass(kw_only=True)
 class Entry:
-    """`kind` is message, call, replay, result, settled, edit or notice, or else the kind of its event."""
+    """`kind` is call, replay, result, edit or check, or else the kind of its event."""
 
     position: int
     at: datetime
@@ -35,7 +35,6 @@ class Entry:
     fields: dict[str, Any] = field(default_factory=dict)  # a call's arguments, or an event's own fields
     handles: list[str] = field(default_factory=list)
     key: str | None = None
-    target: int | None = None  # the position of what a transition replaces
     ended: int | None = None  # the position of the outcome that shares the row
     seconds: float | None = None
     chars: int | None = None
@@ -67,11 +66,11 @@ class Entries:
             if event.kind == "intent":
                 yield self._call(event, near.outcomes.get(event.position))
             elif event.kind == "message":
-                yield from _message(event, near.started.get(event.position, set()))
+                yield from _less_started(self.alone(event), near.started.get(event.position, set()))
             elif event.kind == "edit_committed" and (intent := near.edits.get(event.position)):
                 yield _edit(event, intent)
             else:
-                yield self._alone(event)
+                yield self.alone(event)
 
     def _call(self, intent: Event, outcome: Event | None) -> Entry:
         data = intent.data
@@ -88,9 +87,13 @@ class Entries:
                 entry.remarks.append("ended later")
         return entry
 
-    def _alone(self, event: Event) -> Entry:
+    def alone(self, event: Event) -> Entry:
+        """An event with none of its neighbours."""
         data = event.data
         match event.kind:
+            case "message":
+                entry = _entry(event, "message", messages.speaker(data["message"]))
+                entry.parts = messages.parts(data["message"])
             case "notice":
                 entry = _entry(event, "notice", "notice", parts=[messages.Part("text", data["text"])])
             case "referred":
@@ -101,7 +104,10 @@ class Entries:
                 entry.handles = data.get("given", [])
             case "transition":
                 entry = _transition(event)
-            case "outcome":
+            case "checked":
+                entry = _entry(event, "check", "checked", status=data["status"], remarks=[data["check"]])
+                entry.parts, entry.handles = [messages.Part("text", data["ending"])], [data["handle"]]
+            case "outcome" | "answered":
                 entry = self._ending(event, "result", data.get("status", "completed"))
                 entry.remarks += [word for word in ("late", "superseded") if data.get(word)]
             case "settled":
@@ -140,22 +146,23 @@ def _entry(event: Event, kind: str, title: str, **more: Any) -> Entry:
 
 def _transition(event: Event) -> Entry:
     data = event.data
-    title = f"{data['part']} {'up to' if data['part'] == 'history' else 'of'} event {data['target']}"
-    entry = _entry(
-        event, "transition", title, status="pruned", remarks=[data["reason"]], target=data["target"]
+    return _entry(
+        event,
+        "transition",
+        "context",
+        status="pruned",
+        fields={name: data[name] for name in ("part", "target", "reason")},
+        parts=messages.parts({"role": "tool", "content": data.get("value")}),
+        handles=data.get("stored", []),
     )
-    entry.parts = messages.parts({"role": "tool", "content": data.get("value")})
-    entry.handles = data.get("stored", [])
-    return entry
 
 
-def _message(event: Event, started: set[int]) -> Iterator[Entry]:
+def _less_started(message: Entry, started: set[int]) -> Iterator[Entry]:
     """The calls that have rows of their own are left out, and so is a message that holds nothing else."""
-    message, indexes = event.data["message"], count()
-    parts = messages.parts(message)
-    rest = [part for part in parts if part.kind != "call" or next(indexes) not in started]
-    if rest or not parts:
-        yield _entry(event, "message", messages.speaker(message), parts=rest)
+    indexes = count()
+    rest = [part for part in message.parts if part.kind != "call" or next(indexes) not in started]
+    if rest or not message.parts:
+        yield replace(message, parts=rest)
 
 
 def _edit(event: Event, intent: Event) -> Entry:

@@ -11,9 +11,9 @@ _RASTER = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
 
 
 class Part(NamedTuple):
-    kind: Literal["text", "thinking", "call", "media", "other"]
+    kind: Literal["text", "thinking", "call", "media", "stored", "other"]
     text: str
-    name: str = ""  # a call's tool, or a block's type
+    name: str = ""  # a call's tool, a block's type, or the handle of a stored text that this is the start of
     image: str = ""  # a data: URL, if it is of a kind that cannot hold a script
 
 

@@ -49,12 +49,16 @@ def search(visit: Visit, info: Artifact) -> Excerpt:
     offset = visit.number("offset")
     pattern = {"regex" if mode == "regex" else "search": visit.text("q")}
     reply = visit.store.artifacts.recall(info.handle, **pattern, offset=offset, limit=50)
-    heading, _, listing = reply.partition("\n")
+    listing = reply.partition("\n")[2]
     rows = [
         Row(int(row[1]), row[3], int(row[2]) if row[2] else None) if row else Row(None)
         for row in map(_ROW.fullmatch, listing.split("\n") if listing else ())
     ]
-    excerpt = Excerpt(summary=heading.split(": ")[1].partition(".")[0].capitalize(), rows=rows)
+    count = sum(row.offset is not None for row in rows)
+    summary = f"{count or 'No'} {'match' if count == 1 else 'matches'}"
+    if offset or reply.next_offset is not None:
+        summary += f" in characters {offset or 0:,}–{reply.next_offset or info.chars:,} of {info.chars:,}"
+    excerpt = Excerpt(summary=summary, rows=rows)
     if offset:
         excerpt.moves["first"] = {}
     if reply.next_offset is not None:

@@ -45,9 +45,9 @@ def _price(text: str) -> float | None:
 
 def _chart(pairs: list[tuple[float, float]]) -> _Chart:
     pairs = pairs * 2 if len(pairs) == 1 else pairs
-    highest = max([4, *map(max, pairs)])
-    power = 10 ** math.floor(math.log10(highest / 4))
-    tick = next(power * round for round in (1, 2, 2.5, 5, 10) if 4 * power * round >= highest)
+    highest = max([5, *map(max, pairs)])
+    power = 10 ** math.floor(math.log10(highest / 5))
+    tick = next(power * round for round in (1, 2, 2.5, 5, 10) if 5 * power * round >= highest)
     ticks = [tick * n for n in range(math.ceil(highest / tick) + 1)]
 
     def line(side: int) -> str:

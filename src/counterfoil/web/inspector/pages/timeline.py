@@ -86,5 +86,7 @@ def event(visit: Visit) -> Response:
     position = visit.number("at") or 0
     if not (events := list(visit.session.events(after=position - 1, until=position))):
         raise CounterfoilError("not_found", f"The session has no event {position}.")
-    entry = next(Entries(visit.store, visit.session).between(position - 1, position), None)
+    entries = Entries(visit.store, visit.session)
+    is_call = events[0].kind == "intent"
+    entry = next(entries.between(position - 1, position)) if is_call else entries.alone(events[0])
     return visit.session_page("event", event=events[0], data=readable(events[0].data), entry=entry)

@@ -1,20 +1,23 @@
 """What the model saw at a step, beside the full history."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import NamedTuple
 
 from starlette.responses import Response
 
-from counterfoil import CounterfoilError, Entry, Store
+from counterfoil import CounterfoilError, Entry, Session, Store
 from counterfoil.display import messages
-from counterfoil.display.entries import Entries
 from counterfoil.web.inspector.visits import Visit
 
 _PAGE = 20
 _BARS = 100
+_REPLY_EVENTS = 40
 _OPENING_BYTES = 1_000
+_STUB = re.compile(r"\[Stored as (cf_\w+)")
 
 
 class _Row(NamedTuple):
@@ -27,7 +30,6 @@ class _Row(NamedTuple):
     shown: list[messages.Part] | None
     whole_chars: int
     shown_chars: int
-    opening: str  # of a result that was stored on arrival, for which the history holds the stub too
 
 
 def view(visit: Visit) -> Response:
@@ -48,7 +50,7 @@ def view(visit: Visit) -> Response:
         number=number,
         steps=len(steps),
         step=step,
-        reply=next(Entries(visit.store, session).between(at, at + 1), None) if step else None,
+        reply=_reply(session, step.position) if step else [],
         rows=[rows[index] for index in shown],
         bars=[rows[index] for index in sampled(len(history), _BARS)],
         offset=first,
@@ -62,14 +64,32 @@ def sampled(count: int, most: int) -> Sequence[int]:
     return range(count) if count <= most else [n * (count - 1) // (most - 1) for n in range(most)]
 
 
+def _reply(session: Session, position: int) -> list[messages.Part]:
+    """In some formats a reply is several items."""
+    first, *later = session.events(after=position - 1, until=position + _REPLY_EVENTS, kinds=["message"])
+    items = [first, *takewhile(lambda event: event.data.get("continues"), later)]
+    return [part for item in items for part in messages.parts(item.data["message"])]
+
+
 def _row(store: Store, history: Sequence[Entry], index: int) -> _Row:
     entry = history[index]
     whole, shown = (None if side is None else messages.parts(side) for side in (entry.message, entry.shown))
-    whole_chars, shown_chars = (sum(len(part.text) for part in side or ()) for side in (whole, shown))
-    opening = ""
-    if entry.reason == "large":
+    unstubbed = [_unstubbed(store, part, entry.handles) for part in whole or ()]
+    return _Row(
+        number=index + 1,
+        entry=entry,
+        speaker=messages.speaker(entry.message) if entry.message else "summary",
+        whole=whole and [part for part, _ in unstubbed],
+        shown=shown,
+        whole_chars=sum(chars for _, chars in unstubbed),
+        shown_chars=sum(len(part.text) for part in shown or ()),
+    )
+
+
+def _unstubbed(store: Store, part: messages.Part, handles: Sequence[str]) -> tuple[messages.Part, int]:
+    """The history holds a stub for a result that was stored on arrival. This is its start, and its size."""
+    if (found := _STUB.search(part.text, 0, 400)) and found[1] in handles:
         with suppress(CounterfoilError):
-            whole_chars = sum(store.artifacts.info(handle).chars for handle in entry.handles)
-            opening = store.artifacts.read(entry.handles[0], 0, _OPENING_BYTES).decode(errors="ignore")
-    speaker = messages.speaker(entry.message) if entry.message else "summary"
-    return _Row(index + 1, entry, speaker, whole, shown, whole_chars, shown_chars, opening)
+            start = store.artifacts.read(found[1], 0, _OPENING_BYTES).decode(errors="ignore")
+            return messages.Part("stored", start, found[1]), store.artifacts.info(found[1]).chars
+    return part, len(part.text)

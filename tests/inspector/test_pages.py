@@ -1,0 +1,224 @@
+"""What the pages hold, read over plain HTTP."""
+
+import html
+import json
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import apsw
+import pytest
+
+import counterfoil
+from counterfoil import Policy
+from counterfoil.web.inspector import diffs
+from counterfoil.web.inspector.app import ROUTES
+from tests.support.chat import asks, result, says, user
+from tests.support.inspector import serving
+from tests.support.recall import numbered_log
+from tests.support.unknown import cut_off
+
+ODD = "\x00 \ud83d \x1b[31m \u202e"
+
+
+def links(page):
+    return [html.unescape(link).partition("#")[0] for link in re.findall(r'href="(/[^"]*)"', page)]
+
+
+def follow(client, address, rel):
+    """Each page, from this one along its links to the next or the previous."""
+    while address:
+        yield (page := client.get(address).raise_for_status().text)
+        address = (found := re.search(rf'href="([^"]+)" rel="{rel}"', page)) and html.unescape(found[1])
+
+
+def lines(page):
+    return [
+        html.unescape(re.sub("<.*?>", "", line)) for line in re.findall(r"</span><code>(.*?)</code>", page)
+    ]
+
+
+def busy_session(store, directory):
+    policy = Policy(max_tokens=2_500, summarize=lambda messages: f"A summary. {ODD}")
+    session = store.session("../a b/?&#é", policy=policy)
+    session.add(user(ODD))
+    for n in range(12):
+        session.view()
+        reply = {**asks(("a", "read", {"n": n, ODD: float("nan")})), "content": "thoughts " * 150}
+        session.add(reply, result("a", numbered_log(3_000 if n == 11 else 100)))
+    session.add(says("Done."))
+    session.call("send", lambda: {ODD: b"\xff"}, key="once")
+    session.call("send", pytest.fail, key="once")
+    cut_off(session, "pay", amount=10**30)
+    workspace = session.workspace({"/repo": directory}, checks={"tests": "false"})
+    workspace.write("a.txt", "one\n", verify="tests")
+    workspace.write("b.bin", b"\x00\x01")
+    (directory / "a.txt").write_text("two\n")
+    store.conversations.write("doc:1", "chat", json.dumps({"messages": [user(ODD)]}))
+    return session
+
+
+@pytest.mark.sqlite
+@pytest.mark.postgresql
+def test_every_link_leads_to_a_page_and_looking_changes_no_session(location, tmp_path):
+    (directory := tmp_path / "repo").mkdir()
+    with counterfoil.open(location) as store, serving(location) as inspector, inspector.logged_in() as owner:
+        session = busy_session(store, directory)
+        position, seen, waiting, everything = session.position, {}, ["/"], ""
+        while waiting:
+            address = waiting.pop()
+            kind = re.sub("=[^&]*", "", address)  # a few of each are enough
+            if address not in seen.setdefault(kind, set()) and len(seen[kind]) < 6:
+                seen[kind].add(address)
+                page = owner.get(address).raise_for_status().text
+                waiting += links(page)
+                everything += page
+        assert session.position == position
+
+    unlinked = {"/pulse", "/image", "/settle"}
+    assert {path for _, path in ROUTES} - {kind.partition("?")[0] for kind in seen} == unlinked
+    for words in (
+        "Replaced by a summary",
+        "replayed",
+        "The file is not text.",
+        "1 file changed",
+        "exit status 1",
+    ):
+        assert words in everything
+
+
+def test_sessions_that_need_attention_come_first_and_paging_misses_none(owner, store):
+    cut_off(store.session("listed-stuck"))
+    with store.session("listed-running").begin("slow") as attempt:
+        names = [store.session(f"listed-{n}").name for n in range(60)]
+        pages = list(follow(owner, "/?q=LISTED-", "next"))
+        attempt.complete("done")
+    assert len(pages) == 3
+    assert re.findall("<b>(listed-.*?)</b>", "".join(pages)) == [
+        "listed-stuck",
+        "listed-running",
+        *names[::-1],
+    ]
+
+
+@pytest.mark.parametrize("narrowed", ["", "&show=problems", "&q=ODD"])
+def test_paging_a_timeline_either_way_gives_each_row_once(owner, store, session, narrowed):
+    for n in range(150):
+        with session.begin("odd" if n % 2 else "even", {"n": n}, effect="read") as attempt:
+            (attempt.fail if n % 2 else attempt.complete)("over")
+    address = f"/timeline?session={session.name.replace('&', '%26')}{narrowed}"
+    forwards = follow(owner, address, "next")
+    backwards = list(follow(owner, f"{address}&until=end", "prev"))[::-1]
+
+    for pages in (forwards, backwards):
+        numbers = re.findall(r'"gist">n=(\d+)<', "".join(pages))
+        assert list(map(int, numbers)) == [n for n in range(150) if n % 2 or not narrowed]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        numbered_log(450),
+        "é😀" * 25_000,
+        "short\n" + "x" * 45_000 + "\nend",
+        ("y" * 3_000 + "\n") * 15,
+        "\n" * 300,
+    ],
+    ids=["lines", "one line", "a long line between", "wide lines", "blank"],
+)
+def test_an_artifacts_pages_join_up_to_its_text(owner, store, text):
+    pages = list(follow(owner, f"/artifact?handle={store.artifacts.put(text).handle}", "next"))
+    assert len(pages) > 1
+    assert "".join(line for page in pages for line in lines(page)) == text.replace("\n", "")
+
+
+def test_paging_a_search_finds_every_match(owner, store):
+    address = f"/artifact?handle={store.artifacts.put(numbered_log(1_200)).handle}&mode=regex&q=0+went"
+    found = re.findall(r'title="Show it in place">(\d+)<', "".join(follow(owner, address, "next")))
+    assert list(map(int, found)) == list(range(10, 1_201, 10))
+
+
+def test_artifacts_are_listed_for_their_session_without_the_deleted(owner, store, session):
+    handles = [session.call("read", lambda n: f"{n} " * 20_000, {"n": n}).handle for n in range(35)]
+    store.artifacts.delete(handles.pop())
+    store.artifacts.put("in no session")
+    pages = "".join(follow(owner, f"/artifacts?session={session.name}", "next"))
+    assert sorted(re.findall(r"<code>(cf_\w+)</code>", pages)) == sorted(handles)
+
+
+def test_the_saving_and_its_price_are_those_of_the_sessions_steps(owner, session):
+    for n in range(40):
+        session.view()
+        session.add(asks(("a", "run", {"n": n})), result("a", f"{n} words\n" * 900))
+    last = session.steps()[-1]
+    page = owner.get("/cost", params={"session": session.name, "price": 30}).text
+
+    assert last.total_cost < last.total_unpruned_cost
+    assert f"Estimated saving</dt><dd>{1 - last.total_cost / last.total_unpruned_cost:.0%}<" in page
+    assert f"<dd>${last.total_cost * 30 / 1e6:.2f}<" in page
+
+
+@pytest.mark.parametrize(
+    ("address", "status", "words"),
+    [
+        ("/timeline?session=nobody", 404, "There is no session"),
+        ("/timeline", 400, "printable characters"),
+        ("/timeline?session=S&after=-1", 400, "whole number"),
+        ("/timeline?session=S&show=gold", 400, "one of all"),
+        ("/timeline?session=S&after=999999999999", 200, "Nothing in this stretch"),
+        ("/event?session=S&at=99", 404, "no event 99"),
+        ("/view?session=S&step=99&from=99", 200, "No messages"),
+        ("/cost?session=S&price=nan", 400, "A price is a number"),
+        ("/artifact?handle=../x", 400, "is not a handle"),
+        ("/artifact?handle=H&line=99", 200, "no line 99"),
+        ("/artifact?handle=H&mode=regex&q=(", 200, "not valid"),
+        ("/artifact?handle=H&mode=query&q=a", 200, "neither JSON"),
+        ("/conversations?key=%00", 400, "bad_key"),
+        ("/unknown?settled=%00&offset=99", 200, "Unknown calls"),
+        ("/?q=cf_aaaaaaaaaaaaa", 404, "no artifact"),
+    ],
+)
+def test_a_bad_address_gets_a_page_that_says_what_is_wrong(owner, store, address, status, words):
+    address = address.replace("=S", f"={store.session('empty').name}")
+    reply = owner.get(address.replace("=H", f"={store.artifacts.put('a').handle}"), follow_redirects=True)
+    assert (reply.status_code, words in reply.text) == (status, True)
+
+
+def test_a_damaged_session_is_reported_and_does_not_hide_the_others(owner, store, home):
+    store.session("broken").add(user("lost"))
+    database = apsw.Connection(f"{home}/counterfoil.db")
+    broken = "SELECT id FROM sessions WHERE name = 'broken'"
+    database.execute(f"UPDATE events SET payload = x'00' WHERE position = 2 AND session = ({broken})")
+    database.close()
+
+    assert "fails its checksum" in owner.get("/?q=broken").raise_for_status().text
+    assert "counterfoil check" in owner.get("/timeline?session=broken").text
+
+
+@pytest.mark.parametrize("size", [10, 5_000])
+def test_a_diff_numbers_its_lines_on_both_sides(size):
+    before = numbered_log(size, line_7="-- a comment")
+    rows = diffs.between(before, before.replace("-- a comment", "new"))
+    assert [row for row in rows if row.kind != "same"] == [
+        ("removed", "-- a comment", 7, None),
+        ("added", "new", None, 7),
+    ]
+    assert (rows[0].old, rows[-1].new) == (4, 10)
+
+
+def test_the_wheel_holds_every_template_and_static_file(tmp_path):
+    root = Path(__file__).parents[2]
+    uv = Path(sys.executable).with_name("uv")
+    subprocess.run([uv, "build", "--quiet", "--wheel", "--out-dir", tmp_path, root], check=True)
+    wanted = {
+        str(file.relative_to(root / "src")) for file in root.glob("src/counterfoil/web/inspector/[st]*/*")
+    }
+    assert len(wanted) > 10
+    assert wanted <= set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+
+
+def test_no_other_command_pays_for_the_web_libraries():
+    code = "import sys, counterfoil.cli.show, counterfoil.cli.ui; print({'jinja2', 'starlette'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"set()\n"
