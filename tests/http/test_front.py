@@ -191,11 +191,13 @@ def test_a_server_is_stopped_when_its_session_is_deleted_or_must_make_room(front
     deleted, oldest = (initialize(store.client(), front.url) for _ in range(2))
     servers = [server_of(call_tool(client, front.url, "send")) for client in (deleted, oldest)]
     assert deleted.delete(front.url).status_code == 200
+    listening = oldest.send(oldest.build_request("GET", front.url), stream=True)
     busy = [
         start(initialize(store.client(), front.url), front.url, {"until": str(tmp_path / "go")})
         for _ in range(2)
     ]
     eventually(lambda: not any(map(is_alive, servers)))
+    listening.read()
     assert store.client().post(front.url, json=message("initialize")).status_code == 429
     (tmp_path / "go").touch()
     assert all("result" in reply for _, (reply,) in busy)

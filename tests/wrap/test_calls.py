@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.cli import cli
 from tests.support.mcp import eventually, outcome, text_of
 
 KEY = {"counterfoil/key": "invoice-7"}
@@ -273,3 +274,28 @@ def test_what_the_gateway_makes_fits_the_revision_of_each_request(gateway):
     older = wrap.answered_here("send", ANN, KEY)
     assert "resultType" not in older
     assert older["structuredContent"] == {"result": [1]}
+
+
+def test_a_session_that_is_deleted_under_a_gateway_starts_anew(gateway, location, store):
+    wrap = gateway("--session", "run")
+    wrap.run("send", ANN)
+    store.delete("run")
+    wrap.run("send", {"to": "bob"})
+    assert [call.arguments for call in store.calls()] == [{"to": "bob"}]
+
+
+@pytest.mark.postgresql
+def test_gateways_on_postgresql_share_keys_stubs_and_holds(gateway, location):
+    first, second = gateway(), gateway()
+    request = first.start("send", ANN, KEY)
+    asked = second.client.ask("send", ANN, KEY)
+    handle = outcome(first.finish(request, "a line\n" * 300_000 + "the end"))["data"]["handle"]
+    assert is_replay(second.client.result(asked), handle)
+    first.start("send", {"to": "bob"})
+    first.client.kill()
+    assert "the end" in text_of(second.answered_here("recall", {"handle": handle, "search": "end"}))
+    held = outcome(second.answered_here("send", {"to": "bob"}))
+    assert held["status"] == "unknown"
+    second.answered_here("resolve_call", {"call": held["data"]["call"], "happened": False})
+    second.run("send", {"to": "bob"})
+    cli("check", store=location)

@@ -103,9 +103,12 @@ print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}))
 """
     seen = []
     for command in python(script), wrapped(location, python(script)):
-        client = connect(command, env={"TOKEN": "a b"}, cwd=tmp_path)
+        client = connect(
+            command, env={"TOKEN": "a b", "COUNTERFOIL_STORE": "postgresql://a:b@c"}, cwd=tmp_path
+        )
         seen.append(client.result(client.request("ping")))
         assert client.line() is None
+    del seen[0]["env"]["COUNTERFOIL_STORE"]  # which may hold a password
     assert seen[0] == seen[1]
     assert client.log.read_text().count("x" * 256 * 1024) == 2
 

@@ -111,3 +111,33 @@ async def test_a_validating_client_accepts_a_stub_and_a_question_continues_one_c
         ("recall", "completed"),
         ("send_signed", "completed"),
     ]
+
+
+async def test_a_resumed_model_is_told_once_which_files_others_have_changed(location, tmp_path):
+    files = {name: tmp_path / "files" / name for name in ("edited", "deleted", "own", "same")}
+    (tmp_path / "files").mkdir()
+    for file in files.values():
+        file.write_text("first")
+    flags = (
+        "--session",
+        "s",
+        "--reads",
+        "read_*=path",
+        "--reads",
+        "read_*=paths",
+        "--writes",
+        "write_file=path",
+    )
+    command = wrapped(location, [*npm_server("filesystem"), tmp_path / "files"], *flags)
+    async with sdk_client(command) as client:
+        await client.call_tool("read_text_file", {"path": str(files["edited"])})
+        await client.call_tool("read_multiple_files", {"paths": list(map(str, files.values()))[1:]})
+        await client.call_tool("write_file", {"path": str(files["own"]), "content": "second"})
+    files["edited"].write_text("other")
+    files["deleted"].unlink()
+
+    async with sdk_client(command) as client:
+        first, second = [await client.call_tool("list_allowed_directories") for _ in range(2)]
+    for seen in text_of(first), json.dumps(first.structured_content):
+        assert [name for name, file in files.items() if str(file) in seen] == ["edited", "deleted"]
+    assert (first.content[:-1], outcome(second)) == (second.content, None)

@@ -1,5 +1,6 @@
 """Large results leave the context, and can be read back."""
 
+import base64
 import json
 import re
 
@@ -178,3 +179,20 @@ def test_show_prints_what_the_model_saw(gateway, location):
     wrap = gateway("--session", "run")
     wrap.run("send", {"to": "ann"}, result="Sent to Ann.")
     assert "Sent to Ann." in cli("show", "run", store=location).out
+
+
+def test_a_search_with_no_handle_looks_through_small_and_large_results_of_its_session(gateway):
+    gateway().run("look", result="a marker in another session")
+    wrap = gateway()
+    wrap.run("send", result="The small marker.")
+    handle = handle_of(wrap.run("look", result=LOG))
+    for _ in range(2):
+        found = text_of(wrap.answered_here("recall", {"search": "marker"}))
+        assert [found.count(each) for each in ("small marker", "13007: the marker", "another")] == [1, 1, 0]
+        assert handle in found
+
+
+def test_a_stored_picture_is_recalled_as_one(gateway, store):
+    picture = b"\x89PNG\r\n\x1a\n" + bytes(100)
+    block = recall(gateway(), store.artifacts.put(picture).handle)["content"][-1]
+    assert (block["mimeType"], base64.b64decode(block["data"])) == ("image/png", picture)

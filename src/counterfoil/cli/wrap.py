@@ -37,22 +37,25 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--url", type=_url, help="a server that speaks Streamable HTTP, in place of COMMAND")
     parser.add_argument("--session", metavar="NAME", help="the session (default: the host's, or a new one)")
     parser.add_argument("--name", help="the server's name, in which keys and holds count (default: made up)")
-    for flag, name, metavar, kind, about in (
-        (
-            "--header",
-            "headers",
-            "'NAME: VALUE'",
-            _header,
-            "send this to --url; ${X} is that variable's value",
-        ),
-        ("--effect", "effects", "TOOL=EFFECT", _effect, "read, idempotent or write, whatever the tool says"),
-        ("--once", "once", "TOOL", _once, "replay an identical call in the retry window, even with no key"),
-        ("--identity", "identities", "TOOL=ARG,...", _arguments, "the arguments that make calls identical"),
-        ("--inline-chars", "inline_chars", "[TOOL=]N", _inline_chars, "put a longer result behind a stub"),
-    ):
+
+    def repeated(flag: str, name: str, metavar: str, kind: Callable[[str], object], about: str) -> None:
         parser.add_argument(
             flag, dest=name, metavar=metavar, type=kind, action="append", default=[], help=about
         )
+
+    repeated(
+        "--header", "headers", "'NAME: VALUE'", _header, "send this to --url; ${X} is a variable's value"
+    )
+    repeated("--effect", "effects", "TOOL=EFFECT", _effect, "read, idempotent or write, whatever it says")
+    repeated("--once", "once", "TOOL", _once, "replay an identical call in the retry window, with no key")
+    repeated(
+        "--identity", "identities", "TOOL=ARG,...", _arguments, "the arguments that make calls identical"
+    )
+    repeated(
+        "--reads", "reads", "TOOL=ARG,...", _arguments, "files it reads, so that a resume reports changes"
+    )
+    repeated("--writes", "writes", "TOOL=ARG,...", _arguments, "files it changes, which is then not reported")
+    repeated("--inline-chars", "inline_chars", "[TOOL=]N", _inline_chars, "put a longer result behind a stub")
     parser.add_argument("--own-handles", action="store_true", help="recall only the session's own handles")
     _limits.add_flag(parser)
     parser.takes_tenant()
@@ -77,7 +80,7 @@ def wrap(
     command = command[1:] if command[:1] == ["--"] else command
     if bool(command) == bool(url) or (headers and not url):
         parser.error("name the server: either a command after --, or a --url with any --header")
-    by_tool = {setting: dict(pairs) for setting, pairs in by_tool.items()}
+    by_tool = {setting: _gathered(pairs) for setting, pairs in by_tool.items()}
     settings = Settings(
         server=name or (url_name(url) if url else command_name(command)),
         session=session,
@@ -111,6 +114,14 @@ def _connector(
 
     check_command(command)
     return lambda: LocalServer(started or ServerProcess(command))
+
+
+def _gathered(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Lists of arguments add up. Otherwise the last flag wins."""
+    by_tool: dict[str, Any] = {}
+    for tool, value in pairs:
+        by_tool[tool] = by_tool.get(tool, []) + value if isinstance(value, list) else value
+    return by_tool
 
 
 def _setting(text: str) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """`recall` and `resolve_call` over MCP. Both `wrap` and `serve` offer them."""
 
-from collections.abc import Callable
+import base64
 from contextlib import suppress
 
 from counterfoil import CounterfoilError, Session, Store
@@ -23,9 +23,11 @@ def call_builtin(
     session: Session, tool: str, arguments: Json, listed_as: str | None = None, *, store: Store | None = None
 ) -> Json:
     """Answer one of `NAMES` with a result in its wire form. A refusal is a result too, audited in `store`."""
-    run: Callable[[Session, Json, str], Json] = _recall if tool == RECALL else _resolve_call
     try:
-        result = run(session, arguments, listed_as or tool)
+        if tool == RECALL:
+            result = _recall(session, arguments, listed_as or tool, store)
+        else:
+            result = _resolve_call(session, arguments, listed_as or tool)
     except CounterfoilError as error:
         result = refusal(error)
         if store and store.caller.token and error.code in ("not_found", "denied"):
@@ -38,12 +40,17 @@ def call_builtin(
     return result
 
 
-def _recall(session: Session, arguments: Json, listed_as: str) -> Json:
+def _recall(session: Session, arguments: Json, listed_as: str, store: Store | None) -> Json:
     page = session.recall(**arguments)
     next_offset = getattr(page, "next_offset", None)
     go_on = None if next_offset is None else action(listed_as, **arguments | {"offset": next_offset})
     handle = arguments.get("handle") or None
-    return tool_result(page, envelope("completed", next_action=go_on, handle=handle, next_offset=next_offset))
+    outcome = envelope("completed", next_action=go_on, handle=handle, next_offset=next_offset)
+    result = tool_result(page, outcome)
+    if store and handle and getattr(page, "blocks", None):  # it is a picture, which the text only names
+        data, kind = base64.b64encode(store.artifacts.read(handle)), store.artifacts.info(handle).content_type
+        result["content"].append({"type": "image", "data": data.decode(), "mimeType": kind})
+    return result
 
 
 def _resolve_call(session: Session, arguments: Json, listed_as: str) -> Json:

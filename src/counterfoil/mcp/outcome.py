@@ -26,6 +26,7 @@ _STATUS_BY_CODE: dict[str, Status] = {
     "not_found": "not_found",
     "deleted": "not_found",
     "denied": "denied",
+    "drift": "conflict",
     "still_running": "denied",
     **dict.fromkeys(("identity_mismatch", "invalid_arguments", "invalid_input"), "invalid_input"),
     **dict.fromkeys(("not_json", "not_unknown", "out_of_range", "query_too_costly"), "invalid_input"),

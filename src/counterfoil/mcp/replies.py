@@ -67,9 +67,9 @@ def replayed(result: Result) -> Json:
     return carrying(tool_result(result.text, envelope(status, code=code, handle=result.handle, **data)))
 
 
-def with_warning(result: Json, warning: str, call: str) -> Json:
+def with_warning(result: Json, warning: str) -> Json:
     """Some hosts show a model only the structured content, so that gets the warning too."""
-    warned = marked(with_notice(result, warning), call=call)
+    warned = marked({**result, "content": [*blocks_of(result), text_block(warning)]})
     if isinstance(structured := result.get("structuredContent"), dict):
         warned["structuredContent"] = {"counterfoil/notice": warning, **structured}
     return warned

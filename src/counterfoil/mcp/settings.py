@@ -24,6 +24,8 @@ class Settings:
     identities: Mapping[str, Sequence[str]] = field(default_factory=dict)
     inline_chars: Mapping[str, int] = field(default_factory=dict)
     once: Mapping[str, bool] = field(default_factory=dict)
+    reads: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    writes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     own_handles: bool = False
     reach: str = field(default_factory=os.getcwd)  # holds cross between gateways for which this is the same
 

@@ -90,6 +90,7 @@ class Tasks(Handler):
             self._shown.put(task_id, shown["result"])
         elif "result" in holder and (earlier := self._shown.get(task_id)):
             shown = holder | {"result": earlier}
+        shown = call.finish(shown) if call else shown
         data = jsonrpc.encode(strict(within | {"result": shown} if within else shown))
         if call:
             exchange.answer(data, receipt_for(call.attempt))

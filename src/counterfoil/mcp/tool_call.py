@@ -48,9 +48,11 @@ class ToolCall(Handler):
     tools: ToolList
     limits: Limits
     is_repeatable: bool
-    on_suspend: Callable[[], None]
+    on_suspend: Callable[[], object]
     on_task: Callable[[str, "ToolCall"], None]
-    notice: Callable[[], str | None]  # anything else that the model must be told with the result
+    finish: Callable[
+        [Json], Json
+    ]  # adds to a reply what the model must be told, and the record need not hold
 
     def replied(self, exchange: Exchange, reply: Message) -> None:
         result, error = reply.result or {}, reply.body.get("error")
@@ -71,6 +73,7 @@ class ToolCall(Handler):
             self._cut_off(exchange, f"the server reported: {error['message']}")
         else:
             shown = self.record(reply.body)
+            shown = shown if exchange.cancelled else self.finish(shown)
             data = (
                 reply.strict_data()
                 if shown is reply.body
@@ -93,8 +96,6 @@ class ToolCall(Handler):
         ended = end(replies.carrying(shown), content=visible_text(shown))
         if ended.code == "not_stored" or problem:
             shown = self._unstored(result)
-        if notice := self.notice():
-            shown = replies.with_warning(shown, notice, call=self.attempt.key)
         return reply if shown is result else {**reply, "result": shown}
 
     def _shortened(self, result: Json) -> Json:

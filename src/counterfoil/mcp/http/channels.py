@@ -58,6 +58,10 @@ class Channel:
     def is_busy(self) -> bool:
         return bool(self._open)
 
+    @property
+    def owes_answers(self) -> bool:
+        return any(asked.requests for asked in self._open.values())
+
     def to_client(self, data: bytes) -> bool:
         raise NotImplementedError
 

@@ -146,13 +146,13 @@ class RelayEndpoint:
         return channel
 
     def _make_room(self, store: Store) -> None:
-        """Many clients never end their sessions, so the one that has been idle for longest gives way."""
+        """Many clients never end their sessions, so the one that has asked nothing for longest gives way."""
         own = {key: channel for key, channel in self._channels.items() if key[0] == store.caller}
         if len(own) < store.limits.http_sessions:
             return
-        if not (idle := [key for key in own if not own[key].is_busy]):
+        if not (idle := [key for key in own if not own[key].owes_answers]):
             raise rejection(429, "too_many_sessions", f"This token has {len(own)} sessions in use. End one.")
-        self._end(min(idle, key=lambda key: own[key].last_used))
+        self._end(min(idle, key=lambda key: (own[key].is_busy, own[key].last_used)))
 
     def _end_when_idle(self, key: _Key, channel: Channel, idle_seconds: float) -> None:
         def look() -> None:
