@@ -73,7 +73,7 @@ class Draft:
         now_ms = tx.now_ms()
         expires_ms = None if self._lifetime is None else now_ms + self._lifetime // timedelta(milliseconds=1)
         details = {name: value for name in DETAILS if (value := getattr(self.artifact, name)) is not None}
-        tx.run(
+        tx.queue(
             "INSERT INTO artifacts (tenant, handle, body, loose, created_ms, expires_ms, details)"
             " VALUES (?, ?, ?, ?, ?, ?, ?)",
             *(

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from counterfoil.db.interface import Database, Transaction
+from counterfoil.db.interface import Database, Transaction, WrongGuess
 from counterfoil.db.sqlite import SQLite
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import Limits
 
-__all__ = ["Database", "Transaction", "connect", "needing"]
+__all__ = ["Database", "Transaction", "WrongGuess", "connect", "needing"]
 
 
 def connect(location: str | os.PathLike[str] | None, limits: Limits) -> Database:

@@ -8,6 +8,10 @@ from typing import Any, Protocol
 Row = tuple[Any, ...]
 
 
+class WrongGuess(Exception):
+    """A query that `Transaction.guess_empty` took to have no rows has some. Nothing was committed."""
+
+
 class Transaction(Protocol):
     def run(self, sql: str, *parameters: Any) -> int:
         """Execute a statement, and return how many rows it changed."""
@@ -21,6 +25,12 @@ class Transaction(Protocol):
     def all(self, sql: str, *parameters: Any) -> list[Row]: ...
 
     def one(self, sql: str, *parameters: Any) -> Row | None: ...
+
+    def guess_empty(self, sql: str, *parameters: Any) -> None:
+        """Go on as if a query had no rows. If it has, `WrongGuess` is raised before the write ends."""
+
+    def allow_loss(self) -> None:
+        """Say that nothing builds on this write, so a crash of the server may take it unnoticed."""
 
     def lock(self, name: bytes) -> None:
         """Keep every other writer that locks this name waiting, from the next statement to the end."""

@@ -13,7 +13,7 @@ from typing import Any
 import apsw
 
 from counterfoil import disk
-from counterfoil.db.interface import Owners, Row, Transaction
+from counterfoil.db.interface import Owners, Row, Transaction, WrongGuess
 from counterfoil.db.local_owners import owners_at
 from counterfoil.db.migrations import FORMAT_VERSION, migrate, stored_version
 from counterfoil.db.pool import Pool
@@ -94,6 +94,13 @@ class Connection:
     def one(self, sql: str, *parameters: Any) -> Row | None:
         rows = self.raw.execute(sql, parameters).fetchall()
         return rows[0] if rows else None
+
+    def guess_empty(self, sql: str, *parameters: Any) -> None:
+        if self.raw.execute(sql, parameters).fetchall():
+            raise WrongGuess
+
+    def allow_loss(self) -> None:
+        """There is no server that could crash alone."""
 
     def lock(self, name: bytes) -> None:
         """SQLite has one writer at a time, so a write already holds every lock."""

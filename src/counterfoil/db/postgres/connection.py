@@ -5,26 +5,31 @@ one. If every reply is the same as before, so is all that the caller decided fro
 """
 
 import hashlib
-import secrets
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, cast
 
-from counterfoil.db.interface import Row
-from counterfoil.db.postgres.server import Server
+from counterfoil.db.interface import Row, WrongGuess
+from counterfoil.db.postgres.server import NOW_MS, Server
+from counterfoil.db.postgres.stamps import Stamps
 from counterfoil.db.postgres.wire import Failure, Reply, Statement, Wire
-from counterfoil.errors import CounterfoilError
-
-NOW_MS = "(date_part('epoch', clock_timestamp()) * 1000)::bigint"
 
 _BEGIN = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())
 _BEGIN_SNAPSHOT = ("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", ())
-_COMMIT, _ROLLBACK, _CLOCK = ("COMMIT", ()), ("ROLLBACK", ()), (f"SELECT {NOW_MS}", ())
-# The second lock is the connection's own. Whoever gets it knows that its transaction has ended.
-_LOCK = f"SELECT {NOW_MS} FROM pg_advisory_xact_lock(?) a, pg_advisory_xact_lock(?) b"
-_STAMP = f"""INSERT INTO commits VALUES (?, ?, {NOW_MS})
-    ON CONFLICT (connection) DO UPDATE SET number = excluded.number, at_ms = excluded.at_ms"""
+_AT_LEISURE = ("SET LOCAL idle_in_transaction_session_timeout = 0", ())
+_UNSYNCED = ("SELECT set_config('synchronous_commit', 'off', true)", ())
+_COMMIT, _ROLLBACK = ("COMMIT", ()), ("ROLLBACK", ())
+_CLOCK = f"SELECT {NOW_MS}"
+_LOCK = f"SELECT {NOW_MS}, pg_advisory_xact_lock(?) IS NULL"
+_WRONG_GUESS = "Counterfoil guessed wrong and will ask instead, which is harmless"
 
 _MOST_QUEUED, _MOST_LOGGED = 200, 500
+
+
+@lru_cache(64)
+def _failing_if_any(sql: str) -> str:
+    """Only an error keeps the statements that are already on their way from running."""
+    return f"SELECT (CASE WHEN EXISTS ({sql}) THEN '{_WRONG_GUESS}' END)::int"
 
 
 class Connection:
@@ -33,9 +38,8 @@ class Connection:
     _begin: Statement | None
 
     def __init__(self, server: Server) -> None:
-        self._server = server
+        self._server, self._stamps = server, Stamps(server)
         self._wire: Wire | None = None
-        self._id, self._commits = secrets.randbits(63), 0
         self.finish()
 
     def begin_snapshot(self) -> None:
@@ -47,7 +51,7 @@ class Connection:
     def finish(self) -> None:
         """Roll back whatever is open, and be ready for the next user."""
         self._begin = None
-        self._has_begun = self._has_written = False
+        self._has_begun = self._has_written = self._is_guessing = self._allows_loss = False
         self._queued: list[Statement] = []
         self._log: list[tuple[Statement, Reply]] | None = []
         self._now_ms: int | None = None
@@ -86,35 +90,61 @@ class Connection:
         self._queued.append((sql, parameters))
         return self._flush()
 
+    def guess_empty(self, sql: str, *parameters: Any) -> None:
+        self._is_guessing = True
+        self._queued.append((_failing_if_any(sql), parameters))
+
+    def confirm_guesses(self) -> None:
+        if self._is_guessing:
+            self._flush()
+
+    def allow_loss(self) -> None:
+        self._allows_loss = True
+
     def lock(self, name: bytes) -> None:
         hashed = hashlib.blake2b(name, digest_size=8, key=self._server.address.schema.encode()).digest()
-        self._queued.append((_LOCK, (int.from_bytes(hashed, signed=True), self._id)))
+        self._queued.append((_LOCK, (int.from_bytes(hashed, signed=True),)))
 
     def now_ms(self) -> int:
-        """In a write, the time when it last got a lock."""
+        """In a write, the time when it last got a lock, or while it guesses, about now."""
+        if self._now_ms is None and self._is_guessing:
+            self._now_ms = self._server.reckon_ms()
         if self._now_ms is None or self._begin is not _BEGIN:
-            self._queued.append(_CLOCK)
-            self._flush()
+            self._ask(_CLOCK, ())
         return cast(int, self._now_ms)
 
     def maintain(self, sql: str) -> None:
         """Run a statement that cannot be in a transaction, however long it takes. It must name its schema."""
         self._connected().exchange([(sql, ())], None)
 
-    def _flush(self) -> Reply:
-        batch, self._queued = self._queued, []
-        if self._begin is _BEGIN and not self._has_begun and not (batch and batch[0][0] is _LOCK):
-            batch.insert(0, (_LOCK, (self._id, self._id)))
+    def commit(self) -> None:
+        if not self._has_written:
+            self.confirm_guesses()
+            return
         deadline = None
+        while True:
+            batch = [*self._queued, _UNSYNCED if self._allows_loss else self._stamps.next()]
+            may_be_sent = False
+            try:
+                self._connected()
+                may_be_sent = True
+                self._exchange(batch, again=deadline is not None, commits=True)
+                return
+            except Failure as failure:
+                if failure.is_lost and may_be_sent:
+                    self.close()
+                    if not self._allows_loss and self._stamps.last_was_committed():
+                        return
+                deadline = self._before_retrying(failure, deadline)
+
+    def _flush(self) -> Reply:
+        batch, self._queued, self._is_guessing, deadline = self._queued, [], False, None
         while True:
             try:
                 replies = self._exchange(batch, again=deadline is not None)
                 break
             except Failure as failure:
                 deadline = self._before_retrying(failure, deadline)
-        for statement, reply in zip(batch, replies, strict=True):
-            if statement is _CLOCK or statement[0] is _LOCK:
-                self._now_ms = cast(list[Row], reply)[0][0]
         if self._begin:
             self._has_begun = True
             if self._begin is _BEGIN and self._log is not None and len(self._log) < _MOST_LOGGED:
@@ -125,73 +155,41 @@ class Connection:
 
     def _before_retrying(self, failure: Failure, deadline: float | None) -> float:
         """Raise unless the transaction can be run again. Return the time at which to give up."""
+        if _WRONG_GUESS in str(failure):
+            raise WrongGuess from None
         if self._log is None:
             raise failure
         deadline = self._server.pause_after(failure, deadline)
         self.close()
         return deadline
 
-    def _exchange(self, batch: list[Statement], *, again: bool) -> list[Reply]:
-        if self._has_begun and not again:
-            assert self._wire
-            return self._wire.exchange(batch, self._server.silence_seconds)
-        wire = self._connected()
-        opening = [self._begin] if self._begin else []
-        if not wire.is_direct:
-            opening.append(self._server.for_transaction)
-        if self._begin is _BEGIN_SNAPSHOT:  # it blocks nobody, so it may be as slow as it likes
-            opening.append(("SET LOCAL idle_in_transaction_session_timeout = 0", ()))
-        if self._log:
+    def _exchange(self, batch: list[Statement], *, again: bool, commits: bool = False) -> list[Reply]:
+        is_under_way = self._has_begun and not again
+        wire = cast(Wire, self._wire) if is_under_way else self._connected()
+        is_implicit = commits and wire.is_direct and not self._has_begun  # one exchange is one transaction
+        opening = [] if is_under_way or is_implicit else self._opening(wire)
+        if again and self._log:
             self._run_again(wire, opening, self._log)
             opening = []
-        return wire.exchange(opening + batch, self._server.silence_seconds)[len(opening) :]
+        ending = [_COMMIT] if commits and not is_implicit else []
+        replies = wire.exchange(opening + batch + ending, self._server.silence_seconds)[len(opening) :]
+        for (sql, _), reply in zip(batch, replies, strict=False):
+            if sql is _LOCK or sql is _CLOCK:
+                self._now_ms = now_ms = cast(list[Row], reply)[0][0]
+                self._server.note_time(now_ms)
+        return replies
+
+    def _opening(self, wire: Wire) -> list[Statement]:
+        opening: list[Statement] = [self._begin] if self._begin else []
+        if not wire.is_direct:
+            opening.append(self._server.for_transaction)
+        return [*opening, _AT_LEISURE] if self._begin is _BEGIN_SNAPSHOT else opening
 
     def _run_again(self, wire: Wire, opening: list[Statement], log: list[tuple[Statement, Reply]]) -> None:
         replies = wire.exchange(opening + [statement for statement, _ in log], self._server.silence_seconds)
-        for (statement, before), now in zip(log, replies[len(opening) :], strict=True):
-            if now != before and statement is not _CLOCK and statement[0] is not _LOCK:
-                raise CounterfoilError(
-                    "busy",
-                    f"A change to the store at {self._server.address.location} was interrupted, and "
-                    "another writer came first. Nothing was changed. Retry.",
-                )
-
-    def commit(self) -> None:
-        if not self._has_written:
-            return
-        if not self._has_begun:
-            self._flush()
-        self._commits += 1
-        batch, deadline = [*self._queued, (_STAMP, (self._id, self._commits)), _COMMIT], None
-        while True:
-            try:
-                if deadline is not None:
-                    self._exchange([_CLOCK], again=True)
-                self._exchange(batch, again=False)
-                return
-            except Failure as failure:
-                if failure.is_lost and self._did_commit():
-                    return
-                deadline = self._before_retrying(failure, deadline)
-
-    def _did_commit(self) -> bool:
-        """Each commit stamps its number on the connection's row. A transaction's id would not do for this:
-        after a crash the server can give it out again."""
-        self.close()
-        asking = Connection(self._server)
-        try:
-            asking.begin_write()
-            asking._queued.append((_LOCK, (self._id, asking._id)))
-            return asking.one("SELECT number FROM commits WHERE connection = ?", self._id) == (self._commits,)
-        except Failure as failure:
-            self._id = secrets.randbits(63)
-            raise CounterfoilError(
-                "commit_unknown",
-                f"The store at {self._server.address.location} went away during a commit, which may or may "
-                f"not have happened. When it is back, ask again under the same id or key. ({failure})",
-            ) from None
-        finally:
-            asking.close()
+        for ((sql, _), before), now in zip(log, replies[len(opening) :], strict=True):
+            if now != before and sql is not _CLOCK and sql is not _LOCK:
+                raise Failure("40001", "the change was interrupted, and another writer came first")
 
     def _connected(self) -> Wire:
         if self._wire is None or self._wire.is_closed:

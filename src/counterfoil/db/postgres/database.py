@@ -24,7 +24,8 @@ _TABLES = """SELECT c.relname::text FROM pg_class c JOIN pg_namespace n ON n.oid
 _REFUSALS = [  # by how the SQLSTATE starts
     (("53100",), "disk_full", "has no room left on its disk. Free some space and retry."),
     (("25006", "42501"), "read_only", "cannot be written. Use the primary, as a role that owns the schema."),
-    (("55P03", "40", "57014"), "busy", "stayed locked by another process. Retry, or end it."),
+    (("40",), "busy", "was not changed. Retry."),
+    (("55P03", "57014"), "busy", "stayed locked by another process. Retry, or end it."),
     (("54",), "too_large", "cannot hold one record of that size. Store it as an artifact."),
     (("22",), "invalid_input", "cannot hold that name or number. Use printable text, and a smaller number."),
     (("42P07",), "bad_location", "has tables of another program. Add ?schema=NAME to the URL."),
@@ -106,7 +107,11 @@ class Postgres:
         """Always synced: workers outlive a crash of the server, and must not have seen what it lost."""
         with self._connection() as connection:
             connection.begin_write()
-            yield connection
+            try:
+                yield connection
+            except CounterfoilError:
+                connection.confirm_guesses()  # or the refusal may rest on a wrong one
+                raise
             connection.commit()
 
     def problems(self) -> list[str]:

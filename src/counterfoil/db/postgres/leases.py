@@ -16,8 +16,8 @@ from queue import Empty, SimpleQueue
 
 from counterfoil import disk
 from counterfoil.db.interface import Transaction
-from counterfoil.db.postgres.connection import NOW_MS
 from counterfoil.db.postgres.processes import has_ended, this_machine
+from counterfoil.db.postgres.server import NOW_MS
 from counterfoil.errors import CounterfoilError
 
 _COUNT_BITS = 24

@@ -7,12 +7,15 @@ from counterfoil.db.postgres.wire import Failure, Statement, Wire
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import Limits
 
+NOW_MS = "(date_part('epoch', clock_timestamp()) * 1000)::bigint"
+
 _DEADLOCK = "40P01"
 # libpq gives no SQLSTATE for a failure to connect.
 _PASSING = ("starting up", "shutting down", "recovery mode", "not yet accepting", "too many", "slots are")
 _LASTING = ("password", "does not exist", "pg_hba.conf")
 _LEAST_IDLE_SECONDS = 2
 _PAUSE_SECONDS = 0.05
+_RECKON_SECONDS = 10
 
 
 class Server:
@@ -22,9 +25,11 @@ class Server:
         # A wrong URL must fail at once. Once the store is open, a server that is away is waited for.
         self.is_waited_for = False
         self._busy_seconds = limits.busy_seconds
+        self._clock = 0, 0.0, 0.0
         settings = {
             "search_path": f"'\"{address.schema}\"'",
             "synchronous_commit": "replace(current_setting('synchronous_commit'), 'off', 'on')",
+            "default_transaction_isolation": "'read committed'",
             "lock_timeout": _milliseconds(limits.busy_seconds),
             # A worker that freezes inside a transaction loses its locks when it loses its lease.
             "idle_in_transaction_session_timeout": _milliseconds(
@@ -32,11 +37,22 @@ class Server:
             ),
             # Every query has its index. A plan made while a table was small must not scan it later.
             "enable_seqscan": "'off'",
+            "plan_cache_mode": "'force_generic_plan'",
             "jit": "'off'",
             "client_min_messages": "'error'",
         }
         self._for_session = _setting(settings, is_local=False)
         self.for_transaction = _setting(settings, is_local=True)
+
+    def note_time(self, now_ms: int) -> None:
+        self._clock = now_ms, time.monotonic(), time.time()
+
+    def reckon_ms(self) -> int | None:
+        """The server's clock, from a reading so recent that no drift or suspension can have come between."""
+        then_ms, monotonic, wall = self._clock
+        seconds = time.monotonic() - monotonic
+        is_recent = seconds < _RECKON_SECONDS and abs(time.time() - wall) < _RECKON_SECONDS
+        return then_ms + int(seconds * 1000) if is_recent else None
 
     def connect(self) -> Wire:
         wire = Wire(self.address.settings)

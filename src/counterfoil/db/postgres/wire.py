@@ -15,7 +15,6 @@ from psycopg.adapt import Transformer
 from psycopg.types.numeric import NumericBinaryLoader
 
 from counterfoil.db.interface import Row
-from counterfoil.errors import CounterfoilError
 
 Statement = tuple[str, Sequence[Any]]
 Reply = list[Row] | int  # the rows, or for a statement that returns none how many it changed
@@ -77,7 +76,7 @@ class Wire:
         return not self.is_closed and self._pq.transaction_status != pq.TransactionStatus.IDLE
 
     def exchange(self, statements: Sequence[Statement], seconds: float | None) -> list[Reply]:
-        """After a statement that fails, none runs. `seconds` is how long the server may stay silent."""
+        """Outside a transaction, the statements make one. The server may stay silent for `seconds`."""
         encoded = [(sql, *_encode(parameters)) for sql, parameters in statements]
         timeout_ms = None if seconds is None else min(seconds * 1000, 2**31 - 1)
         try:
@@ -146,14 +145,20 @@ class Wire:
             else:
                 for unsure in filter(None, preparing[at:]):
                     del self._prepared[unsure]
-                state = result.error_field(pq.DiagnosticField.SQLSTATE) or LOST.encode()
-                message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
-                raise Failure(state.decode(), message.decode(errors="replace"))
+                raise _failure(result)
+        if refused_commit := next(remaining, None):
+            raise _failure(refused_commit)
         return replies
 
     def close(self) -> None:
         self.is_closed = True
         self._connection.close()
+
+
+def _failure(result: pq.abc.PGresult) -> Failure:
+    state = result.error_field(pq.DiagnosticField.SQLSTATE) or LOST.encode()
+    message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+    return Failure(state.decode(), message.decode(errors="replace"))
 
 
 def _encode(parameters: Sequence[Any]) -> tuple[tuple[int, ...], list[bytes | None], list[int]]:
@@ -171,7 +176,7 @@ def _encode(parameters: Sequence[Any]) -> tuple[tuple[int, ...], list[bytes | No
         elif value is None:
             kind, data, is_binary = _UNKNOWN, None, 0
         else:
-            raise CounterfoilError("invalid_input", f"A store cannot hold a {type(value).__name__} there.")
+            raise Failure("22023", f"a {type(value).__name__} was given")
         types.append(kind)
         values.append(data)
         formats.append(is_binary)
