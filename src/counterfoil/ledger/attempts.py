@@ -15,7 +15,7 @@ from counterfoil.errors import CounterfoilError, Suspend
 from counterfoil.ledger import wording
 from counterfoil.ledger.events import Delivered, Intent, Output, Settled, Status, Suspended
 from counterfoil.ledger.interruptions import is_interruption
-from counterfoil.ledger.journal import Journal
+from counterfoil.ledger.journal import Journal, Writer
 from counterfoil.ledger.outputs import Content, Outputs, Stub
 from counterfoil.ledger.requests import Request, Result, result_of
 from counterfoil.ledger.sessions import Ledger
@@ -204,9 +204,12 @@ class Attempt:
         """Say that `result` has reached its reader. Until then, an identical write may be given it."""
         journal, self._deliver_in = self._deliver_in, None
         if journal:
-            # A lost mark costs one needless replay, and never a repeated effect.
-            with suppress(CounterfoilError), journal.write(synced=False) as writer:
-                writer.append(Delivered(refs=[self.key]))
+            with suppress(CounterfoilError):
+                journal.change(self._mark_delivered, synced=False)
+
+    def _mark_delivered(self, writer: Writer) -> None:
+        writer.tx.allow_loss()  # a lost mark costs one needless replay, and never a repeated effect
+        writer.append(Delivered(refs=[self.key]))
 
     def release(self) -> None:
         """Let go of the call. If it has not ended, its outcome is unknown."""
@@ -243,15 +246,26 @@ class Attempt:
 
     def _record(self, status: Status, output: Output, tries: int = 1) -> None:
         assert self._start
+        intent, _, is_told = self._start
+        publish = self._outputs.publish if status != "unknown" else None
+
+        def record(writer: Writer) -> None:
+            record_outcome(
+                self._ledger,
+                writer,
+                intent.ref,
+                intent.attempt,
+                status,
+                output,
+                publish,
+                is_told,
+                intent.owner,
+            )
+            for event in self._request.along if status == "completed" else ():
+                writer.append(event)
+
         try:
-            with self._journal.write() as writer:
-                intent, _, is_told = self._start
-                publish = self._outputs.publish if status != "unknown" else None
-                record_outcome(
-                    self._ledger, writer, intent.ref, intent.attempt, status, output, publish, is_told
-                )
-                for event in self._request.along if status == "completed" else ():
-                    writer.append(event)
+            self._journal.change(record)
         except CounterfoilError:
             if tries == 1:
                 raise

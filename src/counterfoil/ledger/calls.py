@@ -64,8 +64,10 @@ def _step(
     owner = ledger.db.owners.claim()
     try:
         # A read can be repeated, so a power loss may take its intent.
-        with journal.write(synced=request.effect != "read") as writer:
-            decided = _decide(ledger, writer, request, find(writer), owner, reconciled)
+        decided = journal.change(
+            lambda writer: _decide(ledger, writer, request, find(writer), owner, reconciled),
+            synced=request.effect != "read",
+        )
     except BaseException:
         ledger.db.owners.release(owner)
         raise

@@ -51,16 +51,16 @@ def held_under(id: str) -> bytes:
 def apply(tx: Transaction, session_id: int, record: Record) -> None:
     event = record.event
     for handle in event.handles():
-        tx.run("INSERT INTO mentions VALUES (?, ?) ON CONFLICT DO NOTHING", session_id, handle)
+        tx.queue("INSERT INTO mentions VALUES (?, ?) ON CONFLICT DO NOTHING", session_id, handle)
     if isinstance(event, Requested):
         for name in event.identities:
-            tx.run(_NAME, name, session_id, event.ref, event.request)
+            tx.queue(_NAME, name, session_id, event.ref, event.request)
     if isinstance(event, Outcome | Referred | Answered) and event.status == "unknown":
-        tx.run(_NAME, reported(event.ref), session_id, event.ref, None)
+        tx.queue(_NAME, reported(event.ref), session_id, event.ref, None)
     if isinstance(event, Referred) and event.held and event.id:
-        tx.run(_NAME, held_under(event.id), session_id, event.ref, None)
+        tx.queue(_NAME, held_under(event.id), session_id, event.ref, None)
     if isinstance(event, Configured):
-        tx.run("UPDATE sessions SET configured = ? WHERE id = ?", record.position, session_id)
+        tx.queue("UPDATE sessions SET configured = ? WHERE id = ?", record.position, session_id)
     event.index(tx, session_id, record.position)
     _move_call(tx, session_id, record)
 
@@ -70,14 +70,14 @@ def _move_call(tx: Transaction, session_id: int, record: Record) -> None:
 
     def end(ref: str, state: str, settled_by: str | None = None, *, ownerless: bool = False) -> None:
         if ownerless:  # nobody is about to deliver it
-            tx.run("UPDATE calls SET owner = NULL WHERE ref = ? AND session = ?", ref, session_id)
+            tx.queue("UPDATE calls SET owner = NULL WHERE ref = ? AND session = ?", ref, session_id)
         completed, unknown = int(state == "completed"), int(state == "unknown")
-        tx.run(_END, state, position, settled_by, at_ms, completed, unknown, completed, ref, session_id)
+        tx.queue(_END, state, position, settled_by, at_ms, completed, unknown, completed, ref, session_id)
 
     match event:
         case Intent():
             how = (event.effect, int(event.once), event.attempt, event.owner, position)
-            tx.run(_START, event.ref, session_id, *how, event.likeness, event.reach, at_ms)
+            tx.queue(_START, event.ref, session_id, *how, event.likeness, event.reach, at_ms)
         case Outcome(superseded=False):
             end(event.ref, event.status, ownerless=event.late)
         case Settled():
@@ -85,8 +85,8 @@ def _move_call(tx: Transaction, session_id: int, record: Record) -> None:
         case Suspended():
             end(event.ref, "suspended")
         case Answered(status="unknown"):
-            tx.run("UPDATE calls SET told = 1 WHERE ref = ? AND session = ?", event.ref, session_id)
+            tx.queue("UPDATE calls SET told = 1 WHERE ref = ? AND session = ?", event.ref, session_id)
         case Delivered():
             sql = "UPDATE calls SET undelivered = 0, watched = once WHERE ref = ? AND session = ?"
             for ref in event.refs:
-                tx.run(f"{sql} AND state = 'completed'", ref, session_id)
+                tx.queue(f"{sql} AND state = 'completed'", ref, session_id)

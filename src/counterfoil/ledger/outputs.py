@@ -58,7 +58,7 @@ class Outputs:
         self._parts = []
 
     def publish(self, tx: Transaction) -> None:
-        for draft in self._drafts:
+        for draft in sorted(self._drafts, key=lambda draft: draft.body.sha256):  # one order for all lockers
             draft.publish(tx)
 
     def holds(self, sha256: bytes) -> bool:

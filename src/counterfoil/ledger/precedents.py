@@ -21,16 +21,34 @@ def rule(ledger: Ledger, writer: Writer, request: Request, asked: Asked | None) 
     for shared in (request.key_name, request.reach_name and request.likeness):
         if shared:
             writer.tx.lock(shared)
+    ruling = _rule(ledger, writer, request, asked)
+    if ruling.earlier and ruling.action is Action.RESUME:  # a fork may be resuming it under another identity
+        writer.tx.lock(ruling.earlier.row.ref.encode())
+        return _rule(ledger, writer, request, asked)
+    return ruling
+
+
+def _rule(ledger: Ledger, writer: Writer, request: Request, asked: Asked | None) -> Ruling:
     if earlier := _under_its_identity(ledger, writer, request, asked):
         if request.retry and earlier.state is State.FAILED:
             return Ruling(Action.RESUME, earlier, True)
         return Ruling(table.asked_again(earlier.state, writes=earlier.row.writes), earlier, True)
     rulings = [
-        Ruling(table.identical(earlier.state, writes=earlier.row.writes, once=request.once), earlier)
+        Ruling(_action_for_identical(ledger, writer, request, earlier), earlier)
         for earlier in _identical(ledger, writer, request, asked)
     ]
     ruling = max(rulings, key=lambda ruling: ruling.action, default=Ruling(Action.RUN))
     return Ruling(Action.RUN) if ruling.action is Action.RUN else ruling
+
+
+def _action_for_identical(ledger: Ledger, writer: Writer, request: Request, earlier: Standing) -> Action:
+    row, state = earlier
+    action = table.identical(state, writes=row.writes, once=request.once)
+    trusts_owner = state is State.RUNNING or (state is State.COMPLETED and row.undelivered)
+    # A lease outlasts its owner. If that has died, this request is the retry that must not run.
+    if action is Action.RUN and row.writes and trusts_owner and row.owner is not None:
+        return action if ledger.db.owners.surely_lives(writer.tx, row.owner) else Action.WAIT
+    return action
 
 
 def _under_its_identity(
@@ -40,13 +58,13 @@ def _under_its_identity(
     named: list[tuple[str, str, bytes]] = []
     if request.key_name:
         sql = "SELECT ref, request FROM identities i JOIN sessions s ON s.id = i.session"
-        found = tx.all(f"{sql} WHERE i.name = ? AND s.tenant = ?", request.key_name, ledger.tenant)
+        found = writer.rare(f"{sql} WHERE i.name = ? AND s.tenant = ?", request.key_name, ledger.tenant)
         named += [(f"The key {request.key!r}", ref, made) for ref, made in found]
     if asked and asked.ref:
         named.append(("", asked.ref, request.digest))
     elif request.id and not asked:
         sql = "SELECT ref, request FROM identities WHERE name = ? AND session = ?"
-        found = tx.all(sql, request.id_name, writer.journal.id)
+        found = writer.rare(sql, request.id_name, writer.journal.id)
         if not found and is_ref(request.id):
             own = rows(ledger, tx, "c.ref = ? AND c.session = ?", request.id, writer.journal.id)
             found = [(row.ref, intent_of(tx, row).request) for row in own]
@@ -62,7 +80,7 @@ def _identical(ledger: Ledger, writer: Writer, request: Request, asked: Asked | 
     limits, session_id = ledger.limits, writer.journal.id
     window_start_ms = writer.now_ms - int(limits.retry_window_seconds * 1000)
     hold_start_ms = writer.now_ms - int(limits.hold_seconds * 1000)
-    candidates = writer.tx.all(
+    candidates = writer.rare(
         "SELECT c.ref, c.session FROM calls c WHERE c.likeness = ? AND c.watched = 1"
         " AND (c.session = ? OR c.reach = ?) AND (c.state <> 'completed' OR c.updated_ms >= ?)"
         " ORDER BY c.updated_ms DESC",

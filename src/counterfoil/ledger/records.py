@@ -39,7 +39,7 @@ def insert(tx: Transaction, session_id: int, record: Record) -> None:
     position, at_ms, event = record
     payload = encode(event)
     row = (session_id, position, event.kind, at_ms, checksum(position, event.kind, at_ms, payload), payload)
-    tx.run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", *row)
+    tx.queue("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", *row)
 
 
 def decode(position: int, kind: str, at_ms: int, expected: int, payload: Any) -> Record:

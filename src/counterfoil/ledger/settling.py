@@ -20,6 +20,9 @@ from counterfoil.values import pack
 
 _log = logging.getLogger("counterfoil")
 
+_DISTURBED = """SELECT 1 FROM calls WHERE ref = ? AND session = ?
+    AND NOT (state = 'running' AND attempt = ? AND told = 0)"""
+
 # Where an async `reconcile` function runs, when the core was called from an event loop.
 calling_loop: ContextVar[Any] = ContextVar("counterfoil_loop", default=None)
 
@@ -33,16 +36,21 @@ def record_outcome(
     output: Output,
     publish: Callable[[Transaction], None] | None,
     is_told_unknown: bool = False,
+    owner: int | None = None,
 ) -> None:
-    (row,) = rows(ledger, writer.tx, "c.ref = ? AND c.session = ?", ref, writer.journal.id)
-    if row.attempt == attempt and row.state == status and not row.settled_by:
-        return  # a commit that reported an error went through after all
-    counts = row.attempt == attempt and _may_end(row, status)
-    is_late = status != "unknown" and (row.state != "running" or bool(row.told))
+    row, counts = None, True
+    is_late = owner is not None and not ledger.db.owners.lives(writer.tx, owner)  # its lease has lapsed
+    if is_told_unknown or writer.rare(_DISTURBED, ref, writer.journal.id, attempt):
+        (row,) = rows(ledger, writer.tx, "c.ref = ? AND c.session = ?", ref, writer.journal.id)
+        if row.attempt == attempt and row.state == status and not row.settled_by:
+            return  # a commit that reported an error went through after all
+        counts = row.attempt == attempt and _may_end(row, status)
+        is_late = is_late or row.state != "running" or bool(row.told)
     if publish:
         publish(writer.tx)
+    is_late = is_late and status != "unknown"
     writer.append(Outcome(ref=ref, status=status, output=output, late=is_late, superseded=not counts))
-    if status != "unknown" and (row.told or is_told_unknown):
+    if row and status != "unknown" and (row.told or is_told_unknown):
         _tell(writer, row, status, output)
 
 
@@ -86,10 +94,13 @@ def settle(
         # The copy that speaks for the call goes first, so a kill part-way leaves it settled.
         for copy in sorted(copies, key=lambda row: row.session != now.row.session):
             with ledger.journal(copy.session, copy.session_name).write() as writer:
+                writer.tx.lock(ref.encode())
                 if copy.session == now.row.session:
                     _settleable(ledger, writer.tx, ref, by)
                     outputs.publish(writer.tx)
                 (row,) = rows(ledger, writer.tx, "c.ref = ? AND c.session = ?", ref, copy.session)
+                if row.attempt > now.row.attempt:
+                    continue  # it has been begun again here since
                 writer.append(Settled(ref=ref, happened=happened, by=by, output=output))
                 if row.told and writer.journal is not quiet_in:
                     _tell(writer, row, "completed" if happened else "undone", output)
