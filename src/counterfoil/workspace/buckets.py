@@ -57,13 +57,16 @@ class BucketClient:
         return None if found.meta["e_tag"] == '""' else found  # how SeaweedFS shows a directory
 
     def still_has(self, path: str, known: Fingerprint) -> bool:
+        if not known.token:
+            return False
         with _translated():
             try:
-                if known.token:
-                    self._get(path, known.revision, if_none_match=known.token)
+                found = self._get(path, known.revision, if_none_match=known.token)
             except exceptions.NotModifiedError:
                 return True
-        return False
+        return (
+            found is not None and found.meta["e_tag"] == known.token
+        )  # from a server that ignored the condition
 
     def replace(self, path: str, before: Content | None, data: bytes | None) -> Fingerprint | None:
         with _translated():
@@ -74,7 +77,7 @@ class BucketClient:
                     raise Changed(path)
                 self._store.delete(path)
                 return None
-            mode = {"e_tag": before.token, "version": before.revision} if before else "create"
+            mode = _condition(before) if before else "create"
             try:
                 made = self._store.put(path, data, mode=mode, use_multipart=False)
             except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
@@ -90,6 +93,10 @@ class BucketClient:
             *(Entry(name.rpartition("/")[2], "file") for name in files),
             *(Entry(name.rpartition("/")[2], "directory") for name in found["common_prefixes"]),
         ]
+
+
+def _condition(before: Content) -> dict[str, str]:
+    return {name: value for name, value in (("e_tag", before.token), ("version", before.revision)) if value}
 
 
 def _tokens(meta: Mapping[str, Any]) -> tuple[str | None, str | None]:

@@ -69,7 +69,7 @@ class Reader:
         is_watched = place.prefix not in self.table.live
         with self.journal.folded(History) as history, self.journal.folded(Fingerprints) as known:
             entry = known.entries.get(place.path)
-            is_news = history.seen.get(place.path) != hash_of(content)
+            is_news = not history.has_seen(place.path, hash_of(content))
         if content and is_watched:
             is_news |= not entry or (entry.fingerprint, entry.mount) != (content.fingerprint, place.prefix)
         if not is_news:

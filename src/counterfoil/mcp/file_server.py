@@ -1,0 +1,37 @@
+"""The file tools as a server of the official SDK."""
+
+from importlib.metadata import version
+from typing import Any
+
+from anyio import to_thread
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+
+from counterfoil import Store
+from counterfoil.mcp.file_tools import FileSettings, FileTools
+
+
+def build(settings: FileSettings, store: Store) -> Server[Any]:
+    tools = FileTools(store, settings)
+    listing = [types.Tool.model_validate(definition) for definition in tools.definitions]
+
+    async def list_tools(_: ServerRequestContext[Any], __: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=listing)
+
+    async def call_tool(
+        _: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        # A cancellation waits for the thread, so an edit that has begun ends whole and has its receipt.
+        result = await to_thread.run_sync(
+            tools.call, params.name, params.arguments or {}, dict(params.meta or {})
+        )
+        return types.CallToolResult.model_validate(result)
+
+    return Server(
+        "counterfoil",
+        version=version("counterfoil"),
+        instructions=tools.instructions,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
