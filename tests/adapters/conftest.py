@@ -47,3 +47,9 @@ def start(framework, location, shop, saves_in):
     for store in stores:
         assert store.check().problems == []
         store.close()
+
+
+@pytest.fixture
+def resumed(store):
+    """The session as a new process would open it."""
+    return lambda **how: store.session("run", **how)

@@ -1,7 +1,7 @@
 """One run of a framework, at its requests to the model."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -103,7 +103,7 @@ class Turn:
 
     def fail(self) -> None:
         """The run has failed. Given the same reply again, it would only fail again."""
-        with self.record():
+        with suppress(CounterfoilError), self.record():  # the run's own error matters more
             dropped: list[int] = []
             for node in self._at.lineage() if self._at else ():
                 has_led_on = any(child.position not in dropped for child in node.children)
@@ -153,7 +153,7 @@ class Turn:
             id = entry.message["tool_call_id"]
             if (tool := waiting.pop(id, None)) is None:
                 continue
-            if entry.is_error or tool in self.guarded:
+            if entry.is_error or (tool in self.guarded and reply.native is not None):
                 self.session.deny(id, text_of(entry.message["content"]))
             else:
                 self.session.add(entry.message)

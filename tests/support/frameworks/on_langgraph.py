@@ -39,7 +39,10 @@ class Scripted(BaseChatModel):
     """`ask` is given a request and the tools' names."""
 
     ask: Any
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **_):
         names = [

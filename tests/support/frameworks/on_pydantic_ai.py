@@ -113,12 +113,12 @@ class PydanticAgent(Agent):
             self._file.with_suffix(".new").write_bytes(ModelMessagesTypeAdapter.dump_json(history))
             self._file.with_suffix(".new").replace(self._file)
 
-    def _saved(self):
+    def saved(self):
         is_saved = self.saves_in and self._file.exists()
         return ModelMessagesTypeAdapter.validate_json(self._file.read_bytes()) if is_saved else []
 
     async def arun(self, prompt="Go.", *, stream=False, **options):
-        options |= {"message_history": self._saved(), "conversation_id": self.conversation}
+        options |= {"message_history": self.saved(), "conversation_id": self.conversation}
         options["usage_limits"] = UsageLimits(request_limit=None)
         if stream:
             async with self.build().run_stream(prompt, **options) as result:
@@ -131,7 +131,7 @@ class PydanticAgent(Agent):
         return PAUSED if isinstance(output, DeferredToolRequests) else output
 
     async def adecide(self, approved):
-        reply = next(message for message in reversed(self._saved()) if isinstance(message, ModelResponse))
+        reply = next(message for message in reversed(self.saved()) if isinstance(message, ModelResponse))
         waiting = [call.tool_call_id for call in reply.tool_calls if call.tool_name in self.needs_approval]
         decided = DeferredToolResults(approvals=dict.fromkeys(waiting, approved))
         return await self.arun(None, deferred_tool_results=decided)
@@ -140,4 +140,4 @@ class PydanticAgent(Agent):
         return self.run(None)
 
     def history(self):
-        return as_chat(self._saved())
+        return as_chat(self.saved())

@@ -143,7 +143,7 @@ class Counterfoil(AgentMiddleware[Any, Any, Any]):
             ):
                 turn.reply = turn.named(reply.id) or turn.follow(messages.read(history[: end + 1]))
                 break
-        call, own = ToolNodeCall(turn, request), self._binding.tools(turn.session)
+        call, own = ToolNodeCall(turn, request, history), self._binding.tools(turn.session)
         return call, partial(call.run_own, own.call) if request.tool is None and call.tool in own else None
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -38,14 +38,14 @@ register_configure_hook(_witness, inheritable=False)
 class ToolNodeCall(GuardedCall):
     pauses = (GraphBubbleUp,)
 
-    def __init__(self, turn: Turn, request: ToolCallRequest) -> None:
+    def __init__(self, turn: Turn, request: ToolCallRequest, history: list[BaseMessage]) -> None:
         metadata = (request.tool.metadata if request.tool else None) or {}
         hints = metadata.get("mcp", {}).get("tool", {}).get("annotations")
         call = request.tool_call
         super().__init__(
             turn, call["id"] or "", call["name"], call["args"], metadata.get("counterfoil") or hinted(hints)
         )
-        self._witness = _Witness()
+        self._witness, self._history = _Witness(), history
 
     @contextmanager
     def around(self) -> Iterator[None]:
@@ -65,13 +65,15 @@ class ToolNodeCall(GuardedCall):
         shell = self._edited(value, emptied)
         message = found[0] if found else ToolMessage("", tool_call_id=self.id)
         is_bare = isinstance(value, ToolMessage) and value.artifact is None and not value.additional_kwargs
-        extras = None if is_bare else values.dump(shell)
+        extras = None if is_bare else values.dump(shell, self._history)
         return Answer(content_of(message.content), extras, message.status == "error", self._witness.error)
 
     def make(self, answer: Answer) -> Any:
         status = "error" if answer.is_error else "success"
         bare = ToolMessage("", tool_call_id=self.id, name=self.tool, status=status)
-        return self.shorten(bare if answer.extras is None else values.load(answer.extras), answer)
+        return self.shorten(
+            bare if answer.extras is None else values.load(answer.extras, self._history), answer
+        )
 
     def shorten(self, value: Any, stub: Answer) -> Any:
         filled = {"content": native_content(stub.content), "tool_call_id": self.id}

@@ -23,8 +23,8 @@ _ASIDES = {"mcp_approval_response", "item_reference", "compaction"}
 _TEXT_ANSWERS = ("function_call_output", "custom_tool_call_output")
 
 
-def read(items: str | Sequence[Any]) -> list[Entry]:
-    listed: list[Item] = [chat.user(items)] if isinstance(items, str) else list(items)
+def read(items: str | list[Any]) -> list[Entry]:
+    listed: list[Item] = [chat.user(items)] if isinstance(items, str) else items
     groups = [(by_model, list(group)) for by_model, group in groupby(listed, key=_is_by_model)]
     return [
         entry

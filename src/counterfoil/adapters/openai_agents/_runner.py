@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from agents import Agent, RunConfig, Runner, RunResult, RunResultStreaming, RunState
+from agents import Agent, RunConfig, Runner, RunResult, RunResultStreaming, RunState, UserError
 from agents import Session as SdkSession
 from agents.result import RunResultBase
 
@@ -46,23 +46,15 @@ class Counterfoil:
 
     async def run(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
         run, options = await asyncio.to_thread(self._prepare, starting_agent, input, options)
-        try:
-            with _within(run):
-                result = await Runner.run(starting_agent, input, **options)
-        except Exception:
-            await asyncio.to_thread(run.turn.fail)
-            raise
+        with _within(run):
+            result = await Runner.run(starting_agent, input, **options)
         await asyncio.to_thread(_end, run, result)
         return result
 
     def run_sync(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
         run, options = self._prepare(starting_agent, input, options)
-        try:
-            with _within(run):
-                result = Runner.run_sync(starting_agent, input, **options)
-        except Exception:
-            run.turn.fail()
-            raise
+        with _within(run):
+            result = Runner.run_sync(starting_agent, input, **options)
         _end(run, result)
         return result
 
@@ -121,6 +113,11 @@ def _within(run: Run) -> Iterator[None]:
     outer = current.set(run)
     try:
         yield
+    except Exception as error:
+        run.turn.fail()
+        if isinstance(error, UserError) and isinstance(error.__cause__, CounterfoilError):
+            raise error.__cause__ from None  # the SDK took the store's error for the tool's
+        raise
     finally:
         current.reset(outer)
 

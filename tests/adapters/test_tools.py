@@ -1,0 +1,223 @@
+"""What every adapter does around a tool."""
+
+import asyncio
+import re
+import threading
+
+import httpx
+import pytest
+
+import counterfoil
+from counterfoil import Policy
+from tests.support.chat import results_in
+from tests.support.crashes import die
+from tests.support.frameworks import PAUSED, steps
+from tests.support.frameworks.kills import MAIL, PAY, after_the_effect, killed
+
+PAYS = steps([PAY], "Done.")
+
+
+def test_a_streamed_run_is_recorded_and_resumes(start, shop):
+    killed(lambda: start(steps([PAY], lambda _: die())).run(stream=True))
+    agent = start(PAYS)
+    assert (agent.run(stream=True), "".join(agent.streamed), shop.effects) == ("Done.", "Done.", ["paid 5"])
+    again = start(PAYS)
+    assert (again.run(stream=True), "".join(again.streamed), again.requests) == ("Done.", "Done.", [])
+
+
+def test_a_streamed_answer_ends_its_turn(start, shop):
+    agent = start(PAYS)
+    assert [agent.run(stream=True), agent.run(stream=True), shop.effects] == [
+        "Done.",
+        "Done.",
+        ["paid 5"] * 2,
+    ]
+
+
+def test_sync_and_async_tools_run_together_and_know_their_keys(start, store):
+    both_running = threading.Barrier(2, timeout=60)
+
+    def blocking() -> str:
+        both_running.wait()
+        return counterfoil.current_call().key
+
+    async def awaiting() -> str:
+        await asyncio.to_thread(both_running.wait)
+        return counterfoil.current_call().key
+
+    agent = start(steps([("blocking", {}), ("awaiting", {})], "Done."), [blocking, awaiting])
+    agent.run()
+    keys = {call.tool: call.key for call in store.calls(status="completed")}
+    assert results_in(agent.requests[-1]) == [keys["blocking"], keys["awaiting"]]
+
+
+def test_a_client_timeout_after_the_effect_is_unknown_and_not_a_failure(start, shop):
+    def time_out():
+        raise httpx.ReadTimeout("no answer")
+
+    shop.after["pay"] = time_out
+    agent = start(steps([PAY], [PAY], "Done."))
+    assert agent.run() == "Done."
+    told, held = results_in(agent.requests[-1])
+    assert ("is unknown: ReadTimeout" in told, held[:8], shop.effects) == (True, "Not run:", ["paid 5"])
+
+
+def test_a_cancelled_run_leaves_its_call_unknown_and_goes_on(start):
+    entered = []
+
+    async def pay(amount: int) -> str:
+        entered.append(amount)
+        run.cancel()
+        await asyncio.Event().wait()
+
+    async def cancelled():
+        nonlocal run
+        run = asyncio.create_task(agent.arun())
+        await asyncio.wait([run])
+
+    agent, run = start(PAYS, [pay]), None
+    asyncio.run(cancelled())
+    assert (agent.run(), entered) == ("Done.", [5])
+    assert "is unknown" in results_in(agent.requests[-1])[0]
+
+
+def test_arguments_that_validation_converts_still_name_the_same_call(start, shop, store):
+    script = steps([("pay", {"amount": "5"})], lambda _: die())
+    killed(lambda: start(script).run())
+    assert (start(PAYS).run(), shop.effects) == ("Done.", ["paid 5"])
+    assert [call.arguments for call in store.calls()] == [{"amount": "5"}]
+
+
+def test_arguments_that_validation_refuses_run_nothing(start, shop, store):
+    agent = start(steps([("pay", {"amount": "lots"})], [PAY], "Done."))
+    assert (agent.run(), shop.effects) == ("Done.", ["paid 5"])
+    assert [call.arguments for call in store.calls(status="completed")] == [{"amount": 5}]
+
+
+@pytest.mark.parametrize("framework", ["langgraph", "pydantic-ai"])  # the OpenAI Agents SDK forbids it
+def test_replies_that_reuse_an_id_are_each_played_forward_with_their_own_result(start, shop):
+    plan = [PAY], [MAIL], [PAY]
+    killed(lambda: start(steps(*plan, lambda _: die(), id="call_0")).run())
+    agent = start(steps(*plan, "Done.", id="call_0"))
+    agent.run()
+    assert results_in(agent.requests[-1]) == ["paid 5", "mailed ann", "paid 5"]
+    assert shop.effects == ["mailed ann", "paid 5", "paid 5"]
+
+
+def test_a_tool_declared_idempotent_runs_again_after_a_kill(start, shop):
+    declared = {"pay": {"effect": "idempotent"}}
+    killed(lambda: start(PAYS, declared=declared, **after_the_effect(shop)).run())
+    agent = start(PAYS, declared=declared)
+    agent.run()
+    assert (results_in(agent.requests[-1]), shop.effects) == (["paid 5"], ["paid 5"] * 2)
+
+
+def test_a_declared_identity_holds_back_a_reworded_call(start, shop):
+    declared = {"pay": {"identity": []}}
+    killed(lambda: start(PAYS, declared=declared, **after_the_effect(shop)).run())
+    start(steps([PAY], [("pay", {"amount": 6})], "Done."), declared=declared).run()
+    assert shop.effects == ["paid 5"]
+
+
+def test_a_declared_reconcile_settles_the_call(start, shop):
+    declared = {"pay": {"reconcile": lambda call: f"the bank has {call.arguments['amount']}"}}
+    killed(lambda: start(PAYS, declared=declared, **after_the_effect(shop)).run())
+    agent = start(PAYS, declared=declared)
+    agent.run()
+    assert results_in(agent.requests[-1])[0].endswith("the bank has 5")
+    assert shop.effects == ["paid 5"]
+
+
+def test_the_owners_word_on_an_unknown_call_reaches_the_model_and_stays_in_its_place(start, shop, store):
+    def settle(_):
+        store.resolve(store.calls(status="unknown")[0].key, happened=True, result="receipt 7")
+        return [MAIL]
+
+    killed(lambda: start(PAYS, **after_the_effect(shop)).run())
+    agent = start(steps([PAY], settle, [MAIL], "Done."))
+    agent.run()
+    first, second, third = agent.requests
+    assert (second[: len(first)], third[: len(second)]) == (first, second)
+    assert second[-1]["role"] == "user" and "receipt 7" in second[-1]["content"]
+
+
+def test_the_model_may_settle_a_call_if_the_policy_allows(start, shop):
+    def deny_it(request):
+        return [
+            ("resolve_call", {"call": re.search(r"call-\w+", request[-1]["content"])[0], "happened": False})
+        ]
+
+    policy = Policy(resolve_call=True)
+    killed(lambda: start(PAYS, policy=policy, **after_the_effect(shop)).run())
+    start(steps([PAY], deny_it, [PAY], "Done."), policy=policy).run()
+    assert shop.effects == ["paid 5"] * 2
+
+
+def test_an_approval_that_was_given_is_not_asked_for_again_after_a_kill(start, shop, tmp_path):
+    def build(last):
+        return start(steps([MAIL], last), needs_approval=("mail",), saves_in=tmp_path)
+
+    assert build("Done.").run() == PAUSED
+    killed(lambda: build(lambda _: die()).decide(True))
+    assert (build("Done.").run(), shop.effects) == ("Done.", ["mailed ann"])
+
+
+def test_the_file_tools_edit_once_across_a_kill(start, tmp_path):
+    (repo := tmp_path / "repo").mkdir()
+    (repo / "list.txt").write_text("one\n")
+    edit = ("edit_files", {"edits": [{"path": "list.txt", "old": "one", "new": "one\ntwo"}]})
+    plan = [edit], [("read_file", {"path": "list.txt"})], [edit]
+    options = {"workspace": {"/repo": repo}}
+    killed(lambda: start(steps(*plan, lambda _: die()), options=options).run())
+    agent = start(steps(*plan, "Done."), options=options)
+    assert (agent.run(), (repo / "list.txt").read_text()) == ("Done.", "one\ntwo\n")
+    refused, _, edited = results_in(agent.requests[-1])
+    assert "read" in refused.lower() and "+two" in edited
+    assert {"recall", "read_file", "write_file", "undo_edit"} <= set(agent.offered)
+
+
+def test_an_agents_own_recall_keeps_its_name(start):
+    def recall() -> str:
+        return "my own"
+
+    agent = start(steps([("recall", {})], "Done."), [recall])
+    agent.run()
+    assert (agent.offered, results_in(agent.requests[-1])) == (["recall"], ["my own"])
+
+
+def test_a_wrong_handle_is_answered_and_does_not_end_the_run(start):
+    agent = start(steps([("recall", {"handle": "cf_0000000000000"})], "Done."))
+    assert agent.run() == "Done."
+    assert "cf_0000000000000" in results_in(agent.requests[-1])[0]
+
+
+def test_old_arguments_are_archived_in_what_is_sent(start):
+    def save(text: str) -> str:
+        return "saved"
+
+    plan = [[("save", {"text": f"{n} " + "word " * 2_000})] for n in range(25)]
+    agent = start(steps(*plan, "Done."), [save], policy=Policy(archive_arguments=True))
+    agent.run()
+    assert "cf_" in agent.requests[-1][1]["tool_calls"][0]["function"]["arguments"]
+
+
+@pytest.mark.parametrize("effect", ["write", "idempotent"])
+def test_a_sub_agent_in_a_tool_has_its_own_session_and_repeats_nothing(start, shop, store, effect):
+    def build(**place):
+        async def delegate() -> str:
+            helper = type(agent)(
+                script=steps([PAY], place.get("then", "Paid.")), tools=shop.tools, session=agent.session
+            )
+            return await helper.arun("Pay it.")
+
+        agent = start(
+            steps([("delegate", {})], "Done."), [delegate], declared={"delegate": {"effect": effect}}
+        )
+        return agent
+
+    killed(lambda: build(then=lambda _: die()).run())
+    agent = build()
+    assert (agent.run(), shop.effects) == ("Done.", ["paid 5"])
+    (told,) = results_in(agent.requests[-1])
+    assert told == "Paid." if effect == "idempotent" else "is unknown" in told
+    assert [call.session.startswith("run/call-") for call in store.calls() if call.tool == "pay"] == [True]
