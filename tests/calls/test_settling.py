@@ -40,6 +40,15 @@ def test_a_call_settled_as_having_happened_replays_the_given_result(store, sessi
     assert mail.sent == ["ann"]
 
 
+def test_an_unknown_call_that_forks_share_is_listed_and_settled_once(store, session, mail):
+    cut_off(session, mail)
+    fork = session.fork("fork")
+    (call,) = store.calls(status="unknown")
+    assert [call.key for call in store.calls(status="unknown", session="fork")] == [call.key]
+    store.resolve(call.key, happened=False)
+    assert fork.call("send", mail, TO_ANN).status == "completed"
+
+
 def test_a_held_call_can_be_settled_by_its_own_id(session, mail):
     cut_off(session, mail)
     held = session.call("send", mail, TO_ANN, id="second")

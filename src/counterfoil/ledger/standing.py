@@ -186,9 +186,13 @@ def list_calls(
         parameters += (ref if is_ref(ref) else "",)
     with ledger.db.read() as tx:
         found = rows(ledger, tx, " AND ".join(conditions) + " ORDER BY c.session, c.intent", *parameters)
-        calls = []
+        calls: dict[str, Call] = {}  # a call that forks share is listed once, under its first session
         for row in found:
-            if (now := standing(ledger, tx, row.ref)) and status in (None, now.status):
+            if (
+                row.ref not in calls
+                and (now := standing(ledger, tx, row.ref))
+                and status in (None, now.status)
+            ):
                 here = now.row._replace(session=row.session, session_name=row.session_name, intent=row.intent)
-                calls.append(describe(tx, Standing(here, now.state)))
-        return calls
+                calls[row.ref] = describe(tx, Standing(here, now.state))
+        return list(calls.values())
