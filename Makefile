@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: demo install test lint
+.PHONY: demo install test lint soak bench
 
 demo: $(VENV)/.core
 	@$(BIN)/counterfoil demo
@@ -19,6 +19,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+soak: install
+	$(BIN)/python -m tests.faults.remove_syncs
+	$(BIN)/python -m tests.simulation.run --faults 10000
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -7,9 +7,12 @@
 a forked child. `note(value)` records an effect or an acknowledgement where no fault can reach it.
 """
 
+import functools
+import importlib
 import itertools
 import json
 import os
+import pkgutil
 import random
 import shutil
 import signal
@@ -106,8 +109,19 @@ def _check(location):
             assert store.check().problems == []
 
 
+@functools.cache
+def _warm_up():
+    """Import once what each child would otherwise import for itself."""
+    for package in ("context", "workspace", "upkeep"):
+        home = importlib.import_module(f"counterfoil.{package}")
+        for module in pkgutil.walk_packages(home.__path__, f"{home.__name__}."):
+            importlib.import_module(module.name)
+    importlib.import_module("counterfoil.store")
+
+
 def forked(work):
     """Start `work` in a child process, and return the child's id."""
+    _warm_up()
     sys.stdout.flush()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the runner has threads
         pid = os.fork()

@@ -18,7 +18,7 @@ from counterfoil import disk
 from counterfoil.db.sqlite import Connection
 from tests.support.power import Disk, write_out
 
-_SOURCE = Path(disk.__file__).parent
+_SOURCE = f"{Path(disk.__file__).parent}/"
 _PLUMBING = ("db/sqlite.py", "ledger/journal.py")
 _TAKE_SPACE = {"open", "os.mkdir", "os.link", "os.symlink", "write", "sync", "commit"}
 _FILE_EVENTS = {"open", "os.mkdir", "os.link", "os.symlink", "os.rename", "os.remove", "os.rmdir"}
@@ -118,10 +118,9 @@ class Injector:
 
 def _place():
     """The two innermost functions of the product that say why this step is taken."""
-    files = [
-        (Path(frame.f_code.co_filename), frame.f_code.co_name) for frame, _ in traceback.walk_stack(None)
-    ]
-    ours = [(file.relative_to(_SOURCE).as_posix(), name) for file, name in files if _SOURCE in file.parents]
+    codes = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
+    ours = [(code.co_filename.removeprefix(_SOURCE), code.co_name) for code in codes]
+    ours = [(file, name) for file, name in ours if not file.startswith(("/", "<"))]
     named = [f"{file}:{name}" for file, name in ours if file not in _PLUMBING or name == "close"]
     return " < ".join(named[:2]) or "the workload"
 
