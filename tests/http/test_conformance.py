@@ -42,12 +42,12 @@ def excluded(heading):
 def assert_all_pass_but(patterns, found):
     failed = {name: found[name][0] for name in found.keys() - passed(found)}
     assert {name: why for name, why in failed.items() if not any(fnmatch(name, p) for p in patterns)} == {}
-    assert [name for name in passed(found) if any(fnmatch(name, pattern) for pattern in patterns)] == []
+    assert [pattern for pattern in patterns if not any(fnmatch(name, pattern) for name in failed)] == []
 
 
 def test_what_a_server_passes_alone_it_passes_through_wrap(reference, tmp_path, location):
     alone = verdicts(reference.url, tmp_path / "alone")
-    assert len(passed(alone)) > 50
+    assert (len(passed(alone)), len(alone)) == (54, 65)
     assert_all_pass_but(excluded("Excluded for `wrap`"), alone)
     for way, server in ("url", ["--url", reference.url]), ("stdio", ["--", *reference.command]):
         command = [*COUNTERFOIL, "wrap", "--store", location, *OPEN, *server]
@@ -60,3 +60,14 @@ def test_what_a_server_passes_alone_it_passes_through_wrap(reference, tmp_path, 
         assert [check for name in alone for check in through[name][0] if check not in alone[name][0]] == []
         assert "Traceback" not in served.log.read_text()
     cli("check", store=location)
+
+
+def test_serve_passes_the_scenarios_that_apply_to_it(tmp_path, location):
+    (tmp_path / "root").mkdir()
+    command = [*COUNTERFOIL, "serve", "--store", location, "--root", tmp_path / "root", *OPEN]
+    with http_server(command, tmp_path / "log") as served:
+        found = verdicts(served.url, tmp_path / "serve")
+    assert (served.process.returncode, "Traceback" in served.log.read_text()) == (0, False)
+    assert_all_pass_but(excluded("Excluded for `serve`"), found)
+    assert all("capability" in check for check in found["server-stateless"][0])
+    assert all("prompts" in check or "resources" in check for check in found["caching"][0])

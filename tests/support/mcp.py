@@ -68,6 +68,13 @@ def _refuse_constant(name):
     raise AssertionError(f"{name} is not strict JSON")
 
 
+def strictly(data):
+    """The message, which must be strict JSON and valid Unicode."""
+    message = json.loads(data.decode(), parse_constant=_refuse_constant)
+    json.dumps(message, ensure_ascii=False).encode()
+    return message
+
+
 class Peer:
     """One end of a stdio connection."""
 
@@ -95,9 +102,7 @@ class Peer:
         return bytes(line)
 
     def receive(self, method=None):
-        """The next message, which must be strict JSON and valid Unicode."""
-        message = json.loads(self.line().decode(), parse_constant=_refuse_constant)
-        json.dumps(message, ensure_ascii=False).encode()
+        message = strictly(self.line())
         assert method is None or message.get("method") == method, message
         return message
 

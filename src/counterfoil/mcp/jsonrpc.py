@@ -104,6 +104,9 @@ def parse(data: bytes | IO[bytes], limits: Limits) -> Incoming | list[Incoming]:
             return [_message(item, json.dumps(item).encode(), is_strict, limits) for item in body]
     except RecursionError:
         return _by_its_edges(too_deep("a message", limits.json_depth), data, data, data)
+    except MemoryError:
+        too_much = CounterfoilError("too_large", "A message needs more memory than the gateway has.")
+        return _by_its_edges(too_much, data, data, data)
     except ValueError as error:
         malformed = CounterfoilError("bad_json", f"A message is not valid JSON ({error}). It was dropped.")
         # It may be cut short, so that its last `id` is a nested one.

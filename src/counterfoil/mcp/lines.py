@@ -12,8 +12,10 @@ _END_BYTES = 64 * 1024
 
 
 class Lines:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    """Unless it `keeps_whole`, it drops the middle of a line that is over the limit."""
+
+    def __init__(self, limits: Limits, *, keeps_whole: bool = True) -> None:
+        self._limits, self._keeps_whole = limits, keeps_whole
         self._pieces: list[bytes] = []
         self._size_bytes = 0
         self._overflow: _Overflow | None = None
@@ -37,7 +39,9 @@ class Lines:
         self._pieces.append(piece)
         self._size_bytes += len(piece)
         if self._size_bytes > self._limits.message_bytes:
-            self._overflow = self._overflow or _Overflow(self._limits.artifact_bytes)
+            self._overflow = self._overflow or _Overflow(
+                self._limits.artifact_bytes if self._keeps_whole else 0
+            )
             for held in self._pieces:
                 self._overflow.add(held)
             self._pieces = []

@@ -7,13 +7,13 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
-_READ_BYTES = 256 * 1024
+READ_BYTES = 1024 * 1024
 
 
 def read_chunks(descriptor: int) -> Iterator[bytes]:
     while True:
         try:
-            chunk = os.read(descriptor, _READ_BYTES)
+            chunk = os.read(descriptor, READ_BYTES)
         except BlockingIOError:  # some hosts hand over non-blocking descriptors
             select.select([descriptor], [], [])
             continue

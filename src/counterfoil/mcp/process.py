@@ -6,15 +6,17 @@ moment at which the server runs unwatched, and the group's id cannot pass to a s
 server's input open until reaper.py has seen who descends from the server.
 """
 
+import fcntl
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from counterfoil.errors import CounterfoilError
-from counterfoil.mcp.pipes import QueueingWriter
+from counterfoil.mcp.pipes import READ_BYTES, QueueingWriter
 
 _WATCHDOG = 'trap "" HUP INT TERM; read _; "$@" & exec >&-; wait; kill -s KILL 0'
 
@@ -47,6 +49,9 @@ class ServerProcess:
     def __init__(self, command: Sequence[str]) -> None:
         server_reads, gateway_writes = os.pipe()
         self.output, server_writes = os.pipe()
+        if sys.platform == "linux":
+            with suppress(OSError):  # a large reply then crosses in a few steps
+                fcntl.fcntl(self.output, fcntl.F_SETPIPE_SZ, READ_BYTES)
         self.input = QueueingWriter(gateway_writes)
         reaper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
         self._watchdog = subprocess.Popen(

@@ -23,7 +23,7 @@ class LocalServer:
     def start(self, link: Link) -> None:
         def read() -> None:
             try:
-                _read(self._process.output, link.relay.from_server, link.limits)
+                read_messages(self._process.output, link.relay.from_server, link.limits)
             finally:
                 os.close(self._process.output)
                 link.on_gone()
@@ -56,7 +56,7 @@ def run(store: Store, settings: Settings, upstream: Upstream) -> int:
 
     def read_client() -> None:
         try:
-            _read(0, link.relay.from_client, link.limits)
+            read_messages(0, link.relay.from_client, link.limits)
             link.relay.wait_for_answers(FINISH_SECONDS)
         finally:
             endings.put(0)
@@ -67,9 +67,12 @@ def run(store: Store, settings: Settings, upstream: Upstream) -> int:
     return servers_status if status is None else status
 
 
-def _read(descriptor: int, take: Callable[[Incoming | list[Incoming]], None], limits: Limits) -> None:
-    lines = Lines(limits)
+def read_messages(descriptor: int, take: Callable[[Incoming | list[Incoming]], None], limits: Limits) -> None:
+    lines = Lines(limits, keeps_whole=descriptor != 0)  # a client can send its request again
     for chunk in read_chunks(descriptor):
         for line in lines.feed(chunk):
             if not isinstance(line, bytes) or (line and not line.isspace()):
                 take(jsonrpc.parse(line, limits))
+
+
+_read = read_messages
