@@ -207,6 +207,17 @@ def test_one_broken_message_in_a_list_costs_no_other(store):
     assert (view, reasons(report)) == (messages[::2], {NOT_JSON: [6]})
 
 
+def test_a_list_inside_a_fence_is_found(store):
+    messages = logs.conversation("openai-chat")
+    report, view = imported(store, f"```json\n{json.dumps(messages, indent=2)}\n```\n")
+    assert (view, list(reasons(report))) == (messages, [NOT_JSON])
+
+
+def test_a_call_whose_id_is_no_text_costs_no_other_message(store):
+    broken = logs.function_call(float("nan"))
+    assert imported(store, lines(chat.user("Hi."), broken))[1] == [chat.user("Hi.")]
+
+
 def test_hostile_records_are_passed_over(store):
     deep = '{"role": "user", "content": "x", "more": ' + "[" * 300 + "]" * 300 + "}"
     report, view = imported(

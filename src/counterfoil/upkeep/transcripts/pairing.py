@@ -29,17 +29,18 @@ def in_turns(items: Sequence[Item], format: Format, max_depth: int, omissions: O
     for item in _less_halves(items, omissions):
         try:
             parts = format.parts(item.message, max_depth)
+            replies = [part for part in parts if isinstance(part, Spoken) and part.by_model]
+            wishes = [wish for part in replies for wish in format.wishes(part.message)]
         except CounterfoilError as error:
             omissions.note(item.line, reason_for(error))
             continue
-        replies = [part for part in parts if isinstance(part, Spoken) and part.by_model]
         if not replies:
             _place(item, [part for part in parts if isinstance(part, Given)], turns[-1], asked_in, omissions)
             continue
         if replies[0].continues is False or turns[-1].after or not turns[-1].reply:
             turns.append(Turn())
         turns[-1].reply.append(item)
-        for wish in (wish for part in replies for wish in format.wishes(part.message)):
+        for wish in wishes:
             turns[-1].owed[wish.id] += 1
             asked_in[wish.id] = turns[-1]
     return turns

@@ -17,6 +17,7 @@ _decode = json.JSONDecoder().raw_decode
 _BETWEEN = re.compile(r"[\s,\ufeff\x00\x1a\x1e]*")  # marks of joined files, and the zeros that a crash leaves
 _AT_THE_MARGIN = re.compile(r"^(?=[\ufeff\x00\x1e]*\{)", re.MULTILINE)
 _LIST = re.compile(r'\[(?=\s*[{\]])|\{\s*(?:"\w+"\s*:\s*"[^"]*",\s*)*"(?:messages|input)"\s*:\s*\[')
+_FIRST_VALUE = re.compile(r"\n[\[{]")
 _FIRST_NAME = re.compile(r'\{\s*"[^"\\]{1,40}"')
 _PACKED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 _MOST_TRIES = 20
@@ -58,6 +59,9 @@ def values_in(text: str, omissions: Omissions) -> Iterator[Found]:
     """The items of a list, or the records of JSON Lines, or one document."""
     scanner = _Scanner(omissions)
     at = _skip(text, 0)
+    if (start := _FIRST_VALUE.search(text, at)) and start[0] == "\n[" and text[at] not in "[{":
+        omissions.note(text.count("\n", 0, at) + 1, NOT_JSON)  # a comment, or a fence of Markdown
+        at = start.end() - 1
     if text.startswith("[", at) and _LIST.match(text, at):
         return scanner.items(text, at + 1)
     if found := _value_at(text, at):
