@@ -19,9 +19,9 @@ def test_no_file_of_postgresqls_tables_or_indexes_keeps_the_secret(postgres):
         with postgres.connect() as server:
             server.execute("CHECKPOINT")
             found = server.execute(
-                "SELECT c.relname, pg_read_binary_file(pg_relation_filepath(c.oid)) FROM pg_class c, pg_class t"
-                " WHERE t.relnamespace = %s::regnamespace AND c.oid IN (t.oid, t.reltoastrelid)"
-                " AND c.relkind IN ('r', 'i', 't')",
+                "SELECT c.relname, pg_read_binary_file(pg_relation_filepath(c.oid))"
+                " FROM pg_class c, pg_class t WHERE t.relnamespace = %s::regnamespace"
+                " AND c.oid IN (t.oid, t.reltoastrelid) AND c.relkind IN ('r', 'i', 't')",
                 [url.partition("schema=")[2]],
             )
             return {name for name, data in found if holds(data, SECRET)}

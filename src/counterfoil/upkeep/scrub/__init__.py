@@ -21,7 +21,8 @@ Progress = Callable[[int, int], None]
 _EVENT_BYTES = 10_000  # a body of this size takes about as long as an event
 _EVERYWHERE = [
     "earlier snapshots, exports and backups",
-    "files in workspaces, the logs of tools and hosts, and what a model's provider was sent",
+    "files in workspaces, a framework's own checkpoints, and the logs of tools and hosts",
+    "what a model's provider was sent",
     "copies that are compressed, encrypted or in an image, also inside the store",
     "blocks that the file system has freed",
 ]

@@ -62,7 +62,7 @@ def _beginnings(data: bytes, form: bytes, least: int, ends: set[int]) -> Iterato
     """Where at least `least` bytes of the beginning of `form` run up to one of the `ends`."""
     at = data.find(form[:least])
     while at >= 0:
-        shared = len(commonprefix([form, data[at : at + len(form)]]))
+        shared = len(commonprefix([form, data[at : at + len(form)]]))  # noqa: RUF071 (no paths)
         if end := next((end for end in range(at + shared, at + least - 1, -1) if end in ends), None):
             yield at, end
         at = data.find(form[:least], end or at + 1)
