@@ -60,4 +60,4 @@ def test_file_tools_do_not_reach_a_directory_of_artifacts_under_their_root(tmp_p
         answers = [
             files.call("read_file", {"path": f"{body.relative_to(tmp_path)}{end}"}) for end in ("", "x")
         ]
-    assert [(answer.status, answer.code) for answer in answers] == [("denied", "store_path")] * 2
+    assert [(answer.status, answer.code) for answer in answers] == [("not_found", "not_found")] * 2
