@@ -10,7 +10,7 @@ from benchmarks.recall import log
 from tests.support.chat import asks, user
 from tests.support.inspector import chromium, serving
 
-LOADS = 7
+LOADS = 5
 
 
 def run(store, steps):

@@ -87,6 +87,23 @@ def test_another_tenants_handle_looks_as_if_it_never_existed(store, location):
     assert store.artifacts.read(handle) == b"ours"
 
 
+@pytest.mark.sqlite
+@pytest.mark.postgresql
+@pytest.mark.parametrize("count", [3, 520])
+def test_handles_are_listed_newest_first_for_a_tenant_or_a_session(store, session, count):
+    with session.begin("split") as attempt:
+        named = {attempt.attach(str(n)).handle for n in range(count)}
+        attempt.complete("done")
+    loose = store.artifacts.put("in no session").handle
+
+    assert set(store.handles()) == {*named, loose}
+    assert set(listed := store.handles(session="test")) == named
+    assert store.handles(session="test", offset=1, limit=2) == listed[1:3]
+    times = [store.artifacts.info(handle).created for handle in store.handles(limit=4)]
+    assert times == sorted(times, reverse=True)
+    assert code_of(store.as_agent().handles) == "denied"
+
+
 def test_the_limit_is_exact(location):
     with counterfoil.open(location, limits=Limits(artifact_bytes=2 * MIB)) as store:
         assert store.artifacts.put(NOISE[: 2 * MIB]).size == 2 * MIB

@@ -220,5 +220,6 @@ def test_the_wheel_holds_every_template_and_static_file(tmp_path):
 
 
 def test_no_other_command_pays_for_the_web_libraries():
-    code = "import sys, counterfoil.cli.show, counterfoil.cli.ui; print({'jinja2', 'starlette'} & {*sys.modules})"
+    code = "import sys, counterfoil.cli.show, counterfoil.cli.ui\n"
+    code += "print({'jinja2', 'starlette'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code]) == b"set()\n"

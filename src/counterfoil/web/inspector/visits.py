@@ -43,7 +43,6 @@ class Visit:
 
     @cached_property
     def unknown(self) -> list[Call]:
-        """A call that several sessions hold is listed for each."""
         return self.store.calls(status="unknown")
 
     def paged(self, rows: Sequence[Any], size: int) -> Slice:
@@ -57,10 +56,9 @@ class Visit:
         return url(self.path, **{**self.given, **changes})
 
     def page(self, template: str, /, **values: Any) -> HTMLResponse:
-        waiting = len({call.key for call in self.unknown})
-        return HTMLResponse(render(template, visit=self, waiting=waiting, **values))
+        return HTMLResponse(render(template, visit=self, waiting=len(self.unknown), **values))
 
     def session_page(self, template: str, /, **values: Any) -> HTMLResponse:
         session = self.session
-        unsettled = [call for call in self.unknown if call.session == session.name]
+        unsettled = self.store.calls(status="unknown", session=session.name)
         return self.page(template, session=session, unsettled=unsettled, **values)

@@ -12,8 +12,7 @@ _ANSWERS = {"yes": True, "no": False}
 
 
 def listing(visit: Visit) -> Response:
-    name = visit.text("session")
-    calls = list({call.key: call for call in visit.unknown if name in ("", call.session)}.values())
+    calls = visit.store.calls(status="unknown", session=visit.text("session") or None)
     settled = next(iter(visit.store.calls(key=visit.text("settled"))), None)
     return visit.page("unknown", listed=visit.paged(calls, _PAGE), settled=settled, mark=current_mark(visit))
 
