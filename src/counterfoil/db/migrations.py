@@ -55,6 +55,7 @@ MIGRATIONS = [
             details {blob} NOT NULL,
             PRIMARY KEY (tenant, handle))""",
         "CREATE INDEX artifacts_by_body ON artifacts (body)",
+        "CREATE INDEX artifacts_by_age ON artifacts (tenant, created_ms, handle)",
         """CREATE TABLE conversations (
             tenant TEXT NOT NULL,
             key TEXT NOT NULL,

@@ -176,7 +176,8 @@ def list_calls(
     states = parameters = _STORED_AS[status] if status else ()
     conditions = [f"c.state IN ({', '.join('?' * len(states))})"] if states else ["1 = 1"]
     if status in ("running", "interrupted", "unknown"):
-        conditions.append("c.watched = 1")  # so that only a small index is read
+        # As a subquery, so that only a small index is read, and not each session's calls in order.
+        conditions.append("c.watched = 1 AND c.ref IN (SELECT ref FROM calls WHERE watched = 1)")
     if session_id is not None:
         conditions.append(f"c.session = {session_id:d}")
     elif ref is None:  # of deleted sessions' calls, only those that wait to be settled
