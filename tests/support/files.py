@@ -61,7 +61,10 @@ def kinds(changes):
 
 def serve(location, log, *flags):
     """A client of a new `counterfoil serve`, past the handshake."""
-    client = LineClient([*COUNTERFOIL, "serve", "--store", location, *flags], log)
+    return greeted(LineClient([*COUNTERFOIL, "serve", "--store", location, *flags], log))
+
+
+def greeted(client):
     hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
     client.result(client.request("initialize", **hello))
     client.notify("notifications/initialized")
