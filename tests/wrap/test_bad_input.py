@@ -148,6 +148,17 @@ def test_a_command_that_does_not_exist_is_named(location):
     assert "no-such-server" in cli("wrap", "--", "no-such-server", store=location, status=1).err
 
 
+def test_a_session_name_that_cannot_be_used_is_refused_at_the_start(location):
+    assert "name" in cli("wrap", "--session", "two\nlines", "--", "cat", store=location, status=1).err
+
+
+def test_a_result_over_the_artifact_limit_is_passed_on_whole_and_its_replay_names_no_handle(gateway):
+    wrap, key = gateway("--limit", "artifact_bytes=30000"), {"counterfoil/key": "k"}
+    assert "line\n" * 10_000 in text_of(wrap.run("send", meta=key, result="line\n" * 10_000))
+    again = wrap.answered_here("send", meta=key)
+    assert (outcome(again)["status"], "cf_" in text_of(again)) == ("completed_with_issues", False)
+
+
 def test_a_store_that_cannot_be_opened_ends_the_gateway_and_says_why(tmp_path):
     (tmp_path / "file").touch()
     ran = cli("wrap", "--", "cat", store=tmp_path / "file", status=1)

@@ -93,6 +93,8 @@ def wrap(
         if started:
             closing.callback(started.stop)
         store = closing.enter_context(counterfoil.open(location, tenant=tenant, limits=limits))
+        if session is not None:
+            _check_session_name(store, session)
         connect = _connector(command, started, url, headers)
         if http:
             from counterfoil.mcp.http.relay_endpoint import RelayEndpoint
@@ -101,6 +103,15 @@ def wrap(
         from counterfoil.mcp import stdio
 
         return stdio.run(store.as_agent(), settings, connect())
+
+
+def _check_session_name(store: "counterfoil.Store", name: str) -> None:
+    """Now, and not at every call."""
+    try:
+        store.session(name, create=False)
+    except counterfoil.CounterfoilError as error:
+        if error.code != "not_found":
+            raise
 
 
 def _connector(

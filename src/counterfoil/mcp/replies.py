@@ -35,6 +35,13 @@ def with_notice(result: Json, notice: str) -> Json:
     return {**result, "content": [text_block(notice), *blocks_of(result)]}
 
 
+def unstored(result: Json, call: str) -> Json:
+    """The client gets the only copy, however large."""
+    notice = "[Counterfoil could not store this result, so it cannot be recalled. Here is all of it.]"
+    status: Status = "failed" if result.get("isError") is True else "completed_with_issues"
+    return with_outcome(with_notice(result, notice), envelope(status, code="not_stored", call=call))
+
+
 def unknown(result: Result, resolve_call: str, *, is_repeatable: bool) -> Json:
     text = result.text.replace(" resolve_call(", f" {resolve_call}(")
     outcome = envelope(
@@ -59,12 +66,13 @@ def replayed(result: Result) -> Json:
         if isinstance(error := reply.get("error"), dict):
             return reply | {"error": error | {"message": f"{result.notice}\n{error.get('message')}"}}
     # No reply of the server's is at hand: someone settled or denied the call, or its result has gone.
-    status: Status = result.status
-    if code:
-        status = (
-            "completed_with_issues" if status == "completed" else "denied" if code == "denied" else status
-        )
-    return carrying(tool_result(result.text, envelope(status, code=code, handle=result.handle, **data)))
+    status: Status = "denied" if code == "denied" else result.status
+    if code and status == "completed":
+        status = "completed_with_issues"
+    text = result.text
+    if code == "not_stored":  # all that was kept of it may be a stub whose handle never worked
+        text = f"{result.notice}\nThe call {result.status}, but its result could not be stored."
+    return carrying(tool_result(text, envelope(status, code=code, handle=result.handle, **data)))
 
 
 def with_warning(result: Json, warning: str) -> Json:

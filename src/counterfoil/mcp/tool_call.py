@@ -4,14 +4,14 @@ import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 from counterfoil import Attempt, CounterfoilError, Limits
 from counterfoil.mcp import jsonrpc, replies
 from counterfoil.mcp.builtin_tools import RECALL, RESOLVE_CALL
 from counterfoil.mcp.exchange import Exchange, Handler, Receipt
 from counterfoil.mcp.jsonrpc import Message, Unreadable
-from counterfoil.mcp.outcome import Json, action, envelope, meta_of, tool_result, with_outcome
+from counterfoil.mcp.outcome import Json, action, envelope, meta_of, tool_result
 from counterfoil.mcp.revisions import fitted
 from counterfoil.mcp.shortening import Shortening, visible_text
 from counterfoil.mcp.tool_list import ToolList
@@ -50,9 +50,7 @@ class ToolCall(Handler):
     is_repeatable: bool
     on_suspend: Callable[[], object]
     on_task: Callable[[str, "ToolCall"], None]
-    finish: Callable[
-        [Json], Json
-    ]  # adds to a reply what the model must be told, and the record need not hold
+    finish: Callable[[Json], Json]  # adds what the model must be told, and a replay must not repeat
 
     def replied(self, exchange: Exchange, reply: Message) -> None:
         result, error = reply.result or {}, reply.body.get("error")
@@ -74,11 +72,7 @@ class ToolCall(Handler):
         else:
             shown = self.record(reply.body)
             shown = shown if exchange.cancelled else self.finish(shown)
-            data = (
-                reply.strict_data()
-                if shown is reply.body
-                else jsonrpc.encode(shown if reply.is_strict else strict(shown))
-            )
+            data = reply.strict_data() if shown is reply.body else jsonrpc.encode(strict(shown))
             exchange.answer(data, receipt_for(self.attempt))
 
     def record(self, reply: Json) -> Json:
@@ -95,7 +89,7 @@ class ToolCall(Handler):
             shown, problem = result, error
         ended = end(replies.carrying(shown), content=visible_text(shown))
         if ended.code == "not_stored" or problem:
-            shown = self._unstored(result)
+            shown = replies.unstored(result, self.attempt.key)
         return reply if shown is result else {**reply, "result": shown}
 
     def _shortened(self, result: Json) -> Json:
@@ -114,13 +108,6 @@ class ToolCall(Handler):
 
     def _read_on(self, handle: str) -> Json:
         return action(self.tools.name_of(RECALL), handle=handle)
-
-    def _unstored(self, result: Json) -> Json:
-        """The client gets the only copy, however large."""
-        notice = "[Counterfoil could not store this result, so it cannot be recalled. Here is all of it.]"
-        status: Any = "failed" if result.get("isError") is True else "completed_with_issues"
-        outcome = envelope(status, code="not_stored", call=self.attempt.key)
-        return with_outcome(replies.with_notice(result, notice), outcome)
 
     def garbled(self, exchange: Exchange, reply: Unreadable) -> None:
         if reply.answers != "result" or reply.error.code not in ("too_large", "too_deep"):
@@ -184,12 +171,6 @@ def _has_failed(reply: Json) -> bool:
 
 def _task_id(result: Json) -> str | None:
     """For a result that only says where the real one will be, in the form of either revision."""
-    task = (
-        result
-        if result.get("resultType") == "task"
-        else None
-        if result.get("content")
-        else result.get("task")
-    )
-    task_id = task.get("taskId") if isinstance(task, dict) else None
+    task = result if result.get("resultType") == "task" else result.get("task")
+    task_id = task.get("taskId") if isinstance(task, dict) and not result.get("content") else None
     return task_id if isinstance(task_id, str) else None

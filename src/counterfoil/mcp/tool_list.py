@@ -14,7 +14,7 @@ from counterfoil.mcp.revisions import server_stamp
 from counterfoil.mcp.settings import Effect
 from counterfoil.values import strict
 
-_PAGE_SECONDS = 20
+_PAGE_SECONDS = 10
 _MOST_PAGES = 1_000
 
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from counterfoil.mcp import jsonrpc
-from counterfoil.mcp.exchange import Send, in_background
-from counterfoil.mcp.http.streams import Stream
+from counterfoil.mcp.exchange import Send
+from counterfoil.mcp.http.streams import Stream, in_thread
 from counterfoil.mcp.jsonrpc import Incoming, Message
 from counterfoil.mcp.link import FINISH_SECONDS, Link
 from counterfoil.mcp.outcome import Json, meta_of
@@ -23,23 +23,6 @@ _LOG_LEVEL = "io.modelcontextprotocol/logLevel"
 _MOST_UNHEARD = 100
 
 Respond = Callable[[], Awaitable[bool]]
-
-
-async def in_thread(work: Callable[..., Any], *arguments: object) -> Any:
-    """A thread of its own, since work that waits for a stream must never queue behind other such work."""
-    loop = asyncio.get_running_loop()
-    done = loop.create_future()
-
-    def run() -> None:
-        try:
-            settle, outcome = done.set_result, work(*arguments)
-        except Exception as error:
-            settle, outcome = done.set_exception, error
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(lambda: done.done() or settle(outcome))
-
-    in_background(run)
-    return await done
 
 
 class _Asked(NamedTuple):

@@ -17,9 +17,9 @@ from counterfoil import CounterfoilError, Store
 from counterfoil.mcp import jsonrpc
 from counterfoil.mcp.exchange import warn
 from counterfoil.mcp.http import EVENTS, SESSION_HEADER, VERSION_HEADER, callers_store, checks
-from counterfoil.mcp.http.channels import Channel, Respond, SessionChannel, SharedChannel, in_thread
+from counterfoil.mcp.http.channels import Channel, Respond, SessionChannel, SharedChannel
 from counterfoil.mcp.http.checks import Rejection, rejection
-from counterfoil.mcp.http.streams import Stream
+from counterfoil.mcp.http.streams import Stream, in_thread
 from counterfoil.mcp.jsonrpc import Message, Unreadable
 from counterfoil.mcp.link import Link, Upstream
 from counterfoil.mcp.outcome import meta_of

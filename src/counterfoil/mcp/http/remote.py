@@ -5,19 +5,19 @@ No request is sent twice unless the server said that it did not take it.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import httpx2
-import msgspec
 
 from counterfoil import CounterfoilError
 from counterfoil.mcp import jsonrpc
 from counterfoil.mcp.exchange import in_background, warn
 from counterfoil.mcp.http import EVENTS, JSON, SESSION_HEADER, VERSION_HEADER
 from counterfoil.mcp.http.events import Body, Events
-from counterfoil.mcp.http.remote_headers import mirrored
+from counterfoil.mcp.http.remote_requests import SessionGone, cause_of, mirrored, opened
 from counterfoil.mcp.jsonrpc import Message, RequestId, ServerRefusal
 from counterfoil.mcp.link import Link
 from counterfoil.mcp.outcome import meta_of
@@ -26,7 +26,6 @@ from counterfoil.mcp.revisions import is_per_request
 _CONNECT_SECONDS = 30
 _GOODBYE_SECONDS = 2
 _MOST_TRIES = 3  # to take up a broken stream again
-_REFUSAL_BYTES = 64 * 1024
 # Shorter than servers keep an idle connection. One that closed under a call would leave it unknown.
 _REUSE_SECONDS = 2
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.InvalidURL)
@@ -73,6 +72,7 @@ class RemoteServer:
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=_REUSE_SECONDS),
         )
+        self._opened = partial(opened, self._client, self._url)
         async with self._client:
             self._spawn(self._dispatch())
             await self._stopping.wait()
@@ -116,10 +116,10 @@ class RemoteServer:
         except ServerRefusal as refusal:
             was_sent, problem = False, refusal
         except _NEVER_SENT as error:
-            text = f"The server cannot be reached ({_cause(error)}). Nothing was sent. Try again later."
+            text = f"The server cannot be reached ({cause_of(error)}). Nothing was sent. Try again later."
             was_sent, problem = False, CounterfoilError("server_unreachable", text)
         except Exception as error:
-            problem = CounterfoilError("connection_lost", f"The server's reply was lost ({_cause(error)}).")
+            problem = CounterfoilError("connection_lost", f"The server's reply was lost ({cause_of(error)}).")
         finally:
             self._sessionless.pop(message.id, None)
         if message.is_request:
@@ -138,7 +138,7 @@ class RemoteServer:
                 if response.status_code == 202 or not message.is_request:
                     return False
                 await self._read(response, events, message)
-        except _SessionGone:
+        except SessionGone:
             if not may_renew:
                 raise
             await self._renew(session)
@@ -188,25 +188,6 @@ class RemoteServer:
             if request and failures >= _MOST_TRIES:
                 return
 
-    @asynccontextmanager
-    async def _opened(
-        self, method: str, headers: Mapping[str, str], data: bytes | None = None
-    ) -> AsyncIterator[httpx2.Response]:
-        kinds = {"accept": EVENTS} if data is None else {"accept": f"{JSON}, {EVENTS}", "content-type": JSON}
-        request = self._client.build_request(method, self._url, headers={**kinds, **headers}, content=data)
-        response = await self._client.send(request, stream=True)
-        try:
-            moved = response.next_request
-            # Such as to /mcp/. Any other place must not get the owner's headers.
-            if moved and response.status_code in (307, 308) and _origin(moved.url) == _origin(request.url):
-                await response.aclose()
-                response = await self._client.send(moved, stream=True)
-            if 300 <= response.status_code < 500:
-                raise await _refusal(response, SESSION_HEADER in headers)
-            yield response
-        finally:
-            await response.aclose()
-
     async def _read(self, response: httpx2.Response, events: Events, request: Message | None) -> None:
         kind = response.headers.get("content-type", "").lower()
         if not kind.startswith((JSON, EVENTS)):
@@ -230,33 +211,3 @@ class RemoteServer:
                 return  # all else waits for the handshake, and a server may leave its stream open
         await asyncio.to_thread(take, b"")
         response.raise_for_status()
-
-
-class _SessionGone(ServerRefusal):
-    pass
-
-
-async def _refusal(response: httpx2.Response, had_session: bool) -> ServerRefusal:
-    details = None
-    with suppress(httpx2.HTTPError, ValueError, LookupError, TypeError, RecursionError):
-        body = b""
-        async for chunk in response.aiter_bytes():
-            if len(body := body + chunk) > _REFUSAL_BYTES:
-                break
-        error = msgspec.json.decode(body)["error"]
-        details = error if isinstance(error["code"], int) and isinstance(error["message"], str) else None
-    status = response.status_code
-    advice = "Check the gateway's --header." if status in (401, 403) else "Check the gateway's --url."
-    kind = _SessionGone if status == 404 and had_session else ServerRefusal
-    return kind(f"The server refused the request with HTTP {status}. Nothing ran. {advice}", details)
-
-
-def _origin(url: httpx2.URL) -> tuple[str, bytes]:
-    return url.scheme, url.netloc
-
-
-def _cause(error: Exception) -> str:
-    """Never the URL, which may hold a secret."""
-    if isinstance(error, httpx2.HTTPStatusError):
-        return f"HTTP {error.response.status_code}"
-    return str(error) if isinstance(error, httpx2.NetworkError) and str(error) else type(error).__name__

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from counterfoil.mcp.exchange import in_background
 from counterfoil.mcp.http import EVENTS, JSON
 
 _KEEP_ALIVE_SECONDS = 15
@@ -18,6 +19,23 @@ _EVENT_HEADERS = {
     "cache-control": "no-cache, no-transform",
     "x-accel-buffering": "no",
 }
+
+
+async def in_thread(work: Callable[..., Any], *arguments: object) -> Any:
+    """A thread of its own, since work that waits for a stream must never queue behind other such work."""
+    loop = asyncio.get_running_loop()
+    done = loop.create_future()
+
+    def run() -> None:
+        try:
+            settle, outcome = done.set_result, work(*arguments)
+        except Exception as error:
+            settle, outcome = done.set_exception, error
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(lambda: done.done() or settle(outcome))
+
+    in_background(run)
+    return await done
 
 
 class _Item(NamedTuple):
