@@ -1,6 +1,7 @@
 """`max_tokens` is a hard budget."""
 
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -140,7 +141,7 @@ def test_a_budget_is_held_without_pruning_by_refusing(start):
 def test_a_view_at_its_budget_is_cut_with_room_to_spare(start):
     session = start(max_tokens=8_000, cache_read=0)
     views = [step(session, number) for number in range(40)]
-    rewrites = sum(after[: len(before)] != before for before, after in zip(views, views[1:], strict=False))
+    rewrites = sum(after[: len(before)] != before for before, after in pairwise(views))
 
     assert 1 <= rewrites <= 4
 

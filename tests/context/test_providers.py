@@ -1,9 +1,12 @@
 """The real SDKs, against a loopback server that holds requests to the providers' rules."""
 
+from itertools import pairwise
+
 import anthropic
 import openai
 import pytest
 
+import counterfoil
 from counterfoil import CounterfoilError
 from tests.support.chat import user
 from tests.support.dialects import is_stub, output, reply, results_in, step, transitions
@@ -60,7 +63,7 @@ def converse(session, model, turns=5, between_turns=None):
 
 def is_append_only(requests):
     blocks = [flat(request) for request in requests]
-    return all(later[: len(earlier)] == earlier for earlier, later in zip(blocks, blocks[1:], strict=False))
+    return all(later[: len(earlier)] == earlier for earlier, later in pairwise(blocks))
 
 
 def test_an_sdks_replies_go_in_as_they_are_and_pruned_views_are_accepted(start, format):
@@ -111,6 +114,20 @@ def test_no_summary_leaves_a_stale_signature(start, thinking):
     converse(session, Model(thinks=True), between_turns=session.compact)
 
     assert sum(made["part"] == "history" for made in transitions(session)) > 5
+
+
+def test_a_reply_to_a_view_that_was_rewritten_meanwhile_loses_its_thinking(location, start):
+    session = start("anthropic")
+    step(session, 0)
+    step(session, 1)
+    view = session.view()
+    with counterfoil.open(location) as rival:
+        rival.session("test").compact(lambda messages: "So far.", keep_turns=1)
+    session.add(*reply("anthropic", ("a", "run", {}), after=view))
+    session.run_pending({"run": lambda: "ok"})
+
+    check("anthropic", session.view())
+    assert "Go on with your task" in session.view()[-1]["content"]
 
 
 def test_a_budget_that_signed_thinking_blocks_names_the_way_out(start):

@@ -137,14 +137,14 @@ def tokens(messages, marks=True):
 class Bill:
     """The price of a series of requests, where the cache hits only on the whole of an earlier one."""
 
-    def __init__(self, cache_read):
-        self.cache_read, self.cost, self._requests = cache_read, 0, [[]]
+    def __init__(self, cache_read, tokens=tokens):
+        self.cache_read, self.tokens, self.cost, self._requests = cache_read, tokens, 0, [[]]
 
     def charge(self, request):
         while self._requests[-1] != request[: len(self._requests[-1])]:
             self._requests.pop()
-        hit = tokens(self._requests[-1])
-        self.cost += self.cache_read * hit + 1.25 * (tokens(request) - hit)
+        hit = self.tokens(self._requests[-1])
+        self.cost += self.cache_read * hit + 1.25 * (self.tokens(request) - hit)
         self._requests.append(request)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from counterfoil.context import thinking
 from counterfoil.context.events import Keyed, Note, Said
 from counterfoil.context.formats.base import Format, Given, Spoken
 from counterfoil.context.pieces import Ask
@@ -142,6 +143,8 @@ class Adder:
                 joined=part.joined,
             )
         )
+        if replies:
+            thinking.drop_if_overtaken(writer, saw)
 
     def _give(self, writer: Writer, part: _Stored) -> None:
         timeline = writer.folded(Timeline)

@@ -17,7 +17,7 @@ _LEAST_SAVING = 60
 
 # For how many turns a result is more use in the view than out of it. A model goes back to a file that it
 # has read, to quote it in an edit. It rarely needs a command's output twice.
-_FILE_TURNS, _ABOUT_A_FILE_TURNS = 5.0, 2.5
+_FILE_TURNS, _ABOUT_A_FILE_TURNS = 7.0, 3.5
 _FILE = r"\w\.[A-Za-z]\w{0,5}"
 _IS_FILE, _NAMES_FILE = re.compile(rf'"[^"\s]{{0,300}}{_FILE}"'), re.compile(rf"{_FILE}\b")
 _SCANNED_CHARS = 1_000

@@ -11,7 +11,7 @@ from counterfoil.context import thinking
 from counterfoil.context.effects import MOST_LISTED, Effects
 from counterfoil.context.events import Transition
 from counterfoil.context.formats.base import Message
-from counterfoil.context.pieces import Round
+from counterfoil.context.pieces import Line, Round
 from counterfoil.context.policy import Policy, Summarize
 from counterfoil.context.rounds import Rounds
 from counterfoil.context.timeline import Timeline
@@ -87,7 +87,7 @@ class Compactor:
         # What was said after its results prompted the next reply, or is still to be answered, so it stays.
         asides = list(last.asides)
         until = 1 + max(piece.position for piece in last.pieces())
-        while asides and "role" in asides[-1].message and asides[-1].position > last.start:
+        while asides and _stands_alone(asides[-1]) and asides[-1].position > last.start:
             until = asides.pop().position
         rounds = [*timeline.rounds[timeline.first : number], replace(last, asides=asides)]
         request = timeline.messages_before(number) + rounds[-1].render(format)
@@ -112,6 +112,10 @@ class Compactor:
         return effects.listing(
             status_of, MOST_LISTED if budget is None else 1 + budget // _BUDGET_TOKENS_PER_EFFECT
         )
+
+
+def _stands_alone(line: Line) -> bool:
+    return "role" in line.message and not line.joined
 
 
 def _last_summary(timeline: Timeline) -> int:

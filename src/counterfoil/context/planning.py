@@ -21,7 +21,6 @@ DOES_NOT_FIT = (
     "Finish with that first, or ask for less with search, lines or limit.]"
 )
 _CROWDED_OUT = " It does not fit in the context together with what you recalled after it."
-_STUB_SIZE = 200  # at most
 
 
 class Plan:
@@ -87,9 +86,11 @@ class Plan:
             return
         if successor := self._superseded.get(candidate):
             reason, remark = "superseded", successor.remark
-        if candidate.saving > len(remark.encode()):
-            self._cuts[candidate] = Cut(candidate, reason, remark)
-            self._saved += candidate.saving - size_of(remark, self._timeline.format)
+        remark_size = size_of(remark, self._timeline.format)
+        if remark_size >= candidate.saving:
+            remark, remark_size = "", 0
+        self._cuts[candidate] = Cut(candidate, reason, remark)
+        self._saved += candidate.saving - remark_size
 
     def _cut_down_to(self, tokens: float, found: list[Candidate], reason: str, remark: str = "") -> None:
         for each in found:
@@ -113,12 +114,14 @@ class Plan:
 
     def _unseen_pages(self) -> list[Candidate]:
         open, format = self._timeline.open, self._timeline.format
+        sizes = {
+            ask: size_of(ask.shown, format) for ask in open.asks if ask in self._recalls and not ask.changes
+        }
+        refusal_size = size_of(DOES_NOT_FIT, format)
         return [
-            Candidate(
-                open.number, ask, "result", [], ask, 0, size := size_of(ask.shown, format), size - _STUB_SIZE
-            )
-            for ask in open.asks
-            if ask in self._recalls and not ask.changes
+            Candidate(open.number, ask, "result", [], ask, 0, size, size - refusal_size)
+            for ask, size in sizes.items()
+            if size > refusal_size
         ]
 
     def turns_to_keep(self, summaries: int) -> int | None:

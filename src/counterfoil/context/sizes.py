@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from counterfoil.context.formats.base import Format
+from counterfoil.values import strict
 
 BYTES_PER_TOKEN = 4
 IMAGE_SIZE = 1_500 * BYTES_PER_TOKEN  # providers scale an image down to about this, whatever its file's size
@@ -13,7 +14,10 @@ _encode = msgspec.json.Encoder().encode
 
 
 def size_of(value: Any, format: Format) -> int:
-    encoded = _encode(value)
+    try:
+        encoded = _encode(value)
+    except UnicodeEncodeError:  # a fold must get past any event
+        encoded = _encode(strict(value))
     return len(encoded) + (_for_images(value, format) if b"base64" in encoded else 0)
 
 

@@ -5,11 +5,12 @@ from counterfoil.context.formats.anthropic import NO_CONTENT
 from counterfoil.context.pieces import Line, last_change
 from counterfoil.context.policy import Policy
 from counterfoil.context.timeline import Timeline
-from counterfoil.ledger.events import Notice
+from counterfoil.ledger import records
+from counterfoil.ledger.events import Notice, Scrubbed
 from counterfoil.ledger.journal import Writer
 from counterfoil.values import digest
 
-_SCRUBBED = "[Counterfoil] The store's owner removed some text from this conversation. Go on with your task."
+_REWRITTEN = "[Counterfoil] Some earlier text was removed from this conversation. Go on with your task."
 
 
 def first_rewritable_round(timeline: Timeline, policy: Policy) -> int:
@@ -48,7 +49,22 @@ def rewritten(writer: Writer, first_position: int) -> None:
     timeline = writer.folded(Timeline)
     is_summary_changed = timeline.summaries and timeline.summaries[-1].position >= first_position
     start = 0 if is_summary_changed else first_position  # a summary comes first in the view
-    if any(line.position >= start for line in timeline.signed):
-        drop_from(writer, start)
+    _drop_at_once(writer, start)
+
+
+def drop_if_overtaken(writer: Writer, viewed_at: int) -> None:
+    """The reply just added was signed over the view at `viewed_at`, which may have been rewritten since."""
+    timeline = writer.folded(Timeline)
+    reply = timeline.open.start
+    if timeline.signed and timeline.signed[-1].position == reply and viewed_at >= timeline.rounds[-2].start:
+        kinds = (Transition.kind, Scrubbed.kind)
+        if viewed_at and any(records.read(writer.tx, writer.journal.id, viewed_at, reply, kinds)):
+            _drop_at_once(writer, reply)
+
+
+def _drop_at_once(writer: Writer, position: int) -> None:
+    timeline = writer.folded(Timeline)
+    if any(line.position >= position for line in timeline.signed):
+        drop_from(writer, position)
         if timeline.is_mid_turn:
-            writer.append(Notice(text=_SCRUBBED))  # ends the turn, which needed its thinking
+            writer.append(Notice(text=_REWRITTEN))  # ends the turn, which needed its thinking

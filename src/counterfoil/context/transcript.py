@@ -1,5 +1,6 @@
 """A session's messages: adding them, and viewing them."""
 
+import gc
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -45,23 +46,26 @@ class Transcript:
     def view(self, commit: bool, at: int | None = None) -> list[Message]:
         if at is not None:
             return _copy(self._folded_until(at).messages())
-        if not commit:
-            with self._journal.folded(Timeline) as timeline:
-                return self._shown(timeline)
-        policy, summaries, may_prune = self._runner.policy, 0, True
+        if commit:
+            return _copy(self._committed())
+        with self._journal.folded(Timeline) as timeline:
+            return _copy(self._shown(timeline))
+
+    def _committed(self) -> list[Message]:
+        """Each time round, something is committed and the plan is made again, until it holds nothing."""
+        policy, summaries, may_prune = self._runner.policy, 0, self._runner.policy.prune
         while True:
             with self._answered() as timeline:
-                is_managed = policy.max_tokens is not None or (policy.prune and may_prune)
-                plan = Plan(timeline, policy) if is_managed else None
+                plan = Plan(timeline, policy) if may_prune or policy.max_tokens is not None else None
                 keep_turns = plan.turns_to_keep(summaries) if plan else None
-                if plan and keep_turns is None and not plan.fits:
-                    raise plan.refusal()
-                if plan is None or (keep_turns is None and not (plan.cuts and may_prune)):
+                if keep_turns is None:
+                    if plan and not plan.fits:
+                        raise plan.refusal()
+                    if plan and plan.cuts and (may_prune or plan.is_needed):
+                        may_prune = self._prune(timeline, plan)
+                        continue
                     self._viewed_at = timeline.position
                     return self._shown(timeline)
-                if keep_turns is None:
-                    may_prune = self._prune(timeline, plan)
-                    continue
             self.compact(None, keep_turns)
             summaries += 1
 
@@ -88,10 +92,9 @@ class Transcript:
                 self._runner.rounds.answer_all(writer)
 
     def _shown(self, timeline: Timeline) -> list[Message]:
-        view = _copy(timeline.messages())
         if self._runner.policy.cache_breakpoints and isinstance(self._format, Anthropic):
-            breakpoints.mark(view, timeline)
-        return view
+            return breakpoints.marked(timeline)
+        return timeline.messages()
 
     def compact(self, summarize: Summarize | None, keep_turns: int | None) -> bool:
         policy = self._runner.policy
@@ -137,7 +140,18 @@ class Transcript:
 
 
 def _copy(messages: list[Message]) -> list[Message]:
-    copy: list[Message] = msgspec.to_builtins(messages)  # a deep copy in C, which shares the strings
+    """A deep copy in C, which shares the strings.
+
+    It makes thousands of dicts and no cycle. Left on, the cycle collector would take them for a growing
+    heap and scan the whole program again and again, which takes longer than the copying.
+    """
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        copy: list[Message] = msgspec.to_builtins(messages)
+    finally:
+        if was_collecting:
+            gc.enable()
     return copy
 
 

@@ -12,7 +12,7 @@ from counterfoil.values import strict
 NO_CONTENT = "[no content]"  # the provider refuses an empty message
 
 _ROLES = ("user", "assistant", "system")
-_SIGNED = ("thinking", "redacted_thinking")
+SIGNED = ("thinking", "redacted_thinking")
 
 
 class Anthropic(Format):
@@ -26,11 +26,11 @@ class Anthropic(Format):
             raise base.bad_message('it is a Chat Completions message. Use format="openai-chat"')
         if message.get("type") == "message" or "stop_reason" in message:  # a whole response
             message = {"role": message["role"], "content": message.get("content")}
-        if not all(isinstance(block, dict) for block in _blocks(message)):
+        if not all(isinstance(block, dict) for block in blocks_of(message)):
             raise base.bad_message("each of its content blocks must be a dict")
         results: list[Spoken | Given] = [
             base.given(block, "tool_use_id", "content", is_error=block.get("is_error") is True)
-            for block in _blocks(message)
+            for block in blocks_of(message)
             if _is_result(block)
         ]
         if not results:
@@ -40,13 +40,13 @@ class Anthropic(Format):
             return [Spoken(message, shown, message["role"] == "assistant", usage)]
         if message["role"] != "user":
             raise base.bad_message("a tool_result belongs in a user message")
-        rest = {**message, "content": [block for block in _blocks(message) if not _is_result(block)]}
+        rest = {**message, "content": [block for block in blocks_of(message) if not _is_result(block)]}
         if rest == {"role": "user", "content": []}:
             return results
         return [*results, Spoken(rest, _acceptable(rest, max_depth), by_model=False, joined=True)]
 
     def wishes(self, message: Message) -> list[Wish]:
-        blocks = _blocks(message) if message.get("role") == "assistant" else []
+        blocks = blocks_of(message) if message.get("role") == "assistant" else []
         return [_wish(block, index) for index, block in enumerate(blocks) if block.get("type") == "tool_use"]
 
     def answers(self, answers: Sequence[Answer]) -> list[Message]:
@@ -71,11 +71,11 @@ class Anthropic(Format):
         return {"type": "image", "source": source}
 
     def signed(self, message: Message) -> list[Path]:
-        blocks = enumerate(_blocks(message))
-        return [["content", index] for index, block in blocks if block.get("type") in _SIGNED]
+        blocks = enumerate(blocks_of(message))
+        return [["content", index] for index, block in blocks if block.get("type") in SIGNED]
 
 
-def _blocks(message: Message) -> list[Any]:
+def blocks_of(message: Message) -> list[Any]:
     content = message.get("content")
     return content if isinstance(content, list) else []
 

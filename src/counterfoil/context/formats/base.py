@@ -102,9 +102,9 @@ def bad_message(problem: str) -> CounterfoilError:
 
 def as_dict(given: Any, max_depth: int) -> Message:
     message = _as_sent(given)
-    if isinstance(message, dict):
-        lists = {name: value for name, value in message.items() if isinstance(value, list)}
-        message = message | {name: [_as_sent(item) for item in items] for name, items in lists.items()}
+    for name in ("content", "tool_calls", "output") if isinstance(message, dict) else ():
+        if isinstance(message.get(name), list):
+            message = message | {name: [_as_sent(item) for item in message[name]]}
     message = plain(message, max_depth, "the message")
     if not isinstance(message, dict):
         raise bad_message(f"it is a {type(given).__name__}, and not a dict or an SDK's message")
@@ -152,7 +152,7 @@ def acceptable_arguments(written: Any, max_depth: int) -> Any:
         parsed_arguments(written, max_depth)
     except CounterfoilError:
         return json.dumps({"invalid_arguments": written})
-    return written
+    return "{}" if written is None else written
 
 
 def from_data_url(url: Any) -> Image | None:

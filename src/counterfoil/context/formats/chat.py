@@ -33,7 +33,7 @@ class OpenAIChat(Format):
         if shown["role"] == "assistant" and shown.get("content") is None and not shown.get("tool_calls"):
             shown["content"] = ""
         for wish, call in zip(self.wishes(shown), shown.get("tool_calls") or (), strict=False):
-            if isinstance(wish.arguments, str):
+            if not wish.freeform:
                 call["function"]["arguments"] = base.acceptable_arguments(wish.arguments, max_depth)
         return shown
 

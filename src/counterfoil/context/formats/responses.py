@@ -41,7 +41,7 @@ class OpenAIResponses(Format):
                 raise base.bad_message('it is a Chat Completions message. Use format="openai-chat"')
         shown = strict(item)
         for wish in self.wishes(shown):
-            if isinstance(wish.arguments, str):
+            if not wish.freeform:
                 shown["arguments"] = base.acceptable_arguments(wish.arguments, max_depth)
         by_model = item.get("role") == "assistant" or kind.endswith("_call") or kind in _BY_MODEL
         return Spoken(item, shown, by_model, continues=None if by_model else False)
