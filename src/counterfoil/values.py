@@ -15,6 +15,7 @@ from counterfoil.errors import CounterfoilError
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")
 _UNPACKABLE_TEXT, _UNPACKABLE_INT = 1, 2
+_SCALARS = frozenset((str, int, float, bool, bytes, type(None)))
 
 
 def to_bytes(text: str) -> bytes:
@@ -65,22 +66,24 @@ def strict_json(value: Any) -> str:
 
 def plain(value: Any, max_depth: int, what: str) -> Any:
     """A copy made of dicts, lists and scalars alone, with the nearest such form for any other object."""
-
-    def copy(item: Any, depth: int) -> Any:
-        if item is None or type(item) in (str, int, float, bool, bytes):
-            return item
-        if depth > max_depth:
-            raise too_deep(what, max_depth)
-        if isinstance(item, Mapping):
-            return {_name(name): copy(child, depth + 1) for name, child in item.items()}
-        if isinstance(item, list | tuple):
-            return [copy(child, depth + 1) for child in item]
-        return copy(_nearest_builtin(item), depth + 1)
-
     try:
-        return copy(value, 1)
+        return _plain(value, max_depth)
     except RecursionError:
         raise too_deep(what, max_depth) from None
+
+
+def _plain(item: Any, levels: int) -> Any:
+    if type(item) in _SCALARS:
+        return item
+    if levels <= 0:
+        raise RecursionError
+    if type(item) is list:  # before the slower test for any mapping
+        return [_plain(child, levels - 1) for child in item]
+    if type(item) is dict or isinstance(item, Mapping):
+        return {_name(name): _plain(child, levels - 1) for name, child in item.items()}
+    if isinstance(item, list | tuple):
+        return _plain(list(item), levels)
+    return _plain(_nearest_builtin(item), levels - 1)
 
 
 def too_deep(what: str, max_depth: int) -> CounterfoilError:

@@ -136,7 +136,10 @@ def parsed_arguments(arguments: Mapping[str, Any] | str | None, max_depth: int) 
     """A copy of a call's arguments, which may be the JSON text that a model wrote."""
     if isinstance(arguments, str):
         try:
+            is_shallow = arguments.count("{") + arguments.count("[") <= max_depth
             arguments = json.loads(arguments) if arguments.strip() else None
+            if is_shallow and type(arguments) is dict:  # already a plain copy
+                return arguments
         except RecursionError:
             raise too_deep("the arguments", max_depth) from None
         except ValueError as error:
