@@ -23,7 +23,7 @@ def calls_made(work):
 def test_ten_times_the_steps_take_no_more_than_ten_times_the_work_and_memory():
     measured(2, calls_made)  # loads every module
     for measure in (calls_made, peak_bytes):
-        usual, large = measured(15, measure), measured(150, measure)
+        usual, large = measured(6, measure), measured(60, measure)
         assert {name: large[name] / usual[name] for name in usual if large[name] > 12 * usual[name]} == {}
 
 

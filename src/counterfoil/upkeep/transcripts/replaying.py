@@ -2,9 +2,10 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from counterfoil.artifacts.vault import Vault
@@ -13,7 +14,8 @@ from counterfoil.context.formats import format_named
 from counterfoil.context.formats.base import as_dict
 from counterfoil.context.policy import Policy
 from counterfoil.context.steps import Step
-from counterfoil.db import connect
+from counterfoil.db import Transaction
+from counterfoil.db.sqlite import SQLite
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.limits import Limits
@@ -99,11 +101,18 @@ def _contexts(log: Log) -> Iterator[list[Item]]:
         yield [Item(line, {k: v for k, v in message.items() if k != "usage"}) for line, message, _ in items]
 
 
+class _Scratch(SQLite):
+    """Nothing in it is worth a sync."""
+
+    def write(self, *, synced: bool = True) -> AbstractContextManager[Transaction]:  # type: ignore[override]
+        return super().write(synced=False)
+
+
 def _played(runs: list[list[Turn]], format: str, policy: Policy, limits: Limits) -> list[Step]:
     steps: list[Step] = []
     with (
         tempfile.TemporaryDirectory(prefix="counterfoil-") as scratch,
-        closing(connect(scratch, limits)) as db,
+        closing(_Scratch(Path(scratch), limits)) as db,
     ):
         ledger = Ledger(Vault(db), "replay", limits)
         for number, turns in enumerate(runs):
