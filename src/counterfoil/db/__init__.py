@@ -11,23 +11,27 @@ from counterfoil.db.sqlite import SQLite
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import Limits
 
-__all__ = ["Database", "Transaction", "WrongGuess", "connect", "needing"]
+__all__ = ["Database", "Transaction", "WrongGuess", "connect", "is_postgres_url", "needing"]
 
 
 def connect(location: str | os.PathLike[str] | None, limits: Limits) -> Database:
     where = os.fspath(location or "") or os.environ.get("COUNTERFOIL_STORE") or _state_directory()
-    scheme, is_url, _ = where.partition("://")
-    if is_url and scheme.strip().lower().partition("+")[0] in ("postgresql", "postgres"):
+    if is_postgres_url(where):
         with needing("postgres", "A store in PostgreSQL"):
             from counterfoil.db.postgres.database import Postgres
         return Postgres(where.strip(), limits)
-    if is_url or re.search(r"(^|\s)(host|dbname|password)=", where):
+    if "://" in where or re.search(r"(^|\s)(host|dbname|password)=", where):
         raise CounterfoilError(
             "bad_location", "A store is a directory or a postgresql:// URL. Name one of those."
         )
     if "\x00" in where:
         raise CounterfoilError("bad_location", "A store's directory cannot have NUL in its name.")
     return SQLite(Path(where).expanduser().resolve(), limits)
+
+
+def is_postgres_url(where: object) -> bool:
+    """SQLAlchemy's spelling, with a driver's name, counts too."""
+    return isinstance(where, str) and bool(re.match(r"(?i)\s*postgres(ql)?(\+\w+)?://", where))
 
 
 @contextmanager

@@ -35,6 +35,11 @@ def open_vault(location: str | os.PathLike[str] | None, choice: Choice, limits: 
         raise
 
 
+def choice_of(vault: Vault) -> Choice:
+    """What gives another store the same backend."""
+    return vault.backend if isinstance(vault, BackendVault) else DATABASE
+
+
 def _vault_of(db: Database, choice: Choice) -> Vault:
     with db.read() as tx:
         row = tx.one(_RECORD)
@@ -95,7 +100,7 @@ def _backend(choice: object) -> tuple[ArtifactBackend | None, bool]:
     if isinstance(choice, str) and choice.startswith("python://"):
         choice = _imported(choice.removeprefix("python://"))
     if isinstance(choice, ArtifactBackend):
-        return choice, True
+        return choice, type(choice).__module__.rpartition(".")[0] != __package__
     if not isinstance(choice, str | os.PathLike):
         raise CounterfoilError(
             "bad_backend",
