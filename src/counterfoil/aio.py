@@ -311,6 +311,7 @@ class Store:
     scrub = _twin(SyncStore.scrub)
     check = _twin(SyncStore.check)
     import_ = _twin(SyncStore.import_)
+    copy = _twin(SyncStore.copy)
     gc = _twin(SyncStore.gc)
     delete = _twin(SyncStore.delete)
     require = _twin(SyncStore.require)

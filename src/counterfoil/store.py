@@ -208,6 +208,15 @@ class Store:
         session._files.use(attached)
         return session
 
+    def copy(
+        self, url: str, *, artifacts: Choice = None, progress: Callable[[int, int], None] | None = None
+    ) -> CheckReport:
+        """Copy this whole embedded store into an empty one in PostgreSQL, and return the copy's check."""
+        from counterfoil.upkeep.copying import copy
+
+        self.require("all_tenants")
+        return copy(self._ledger, url, artifacts, progress)
+
     def gc(self, *, dry_run: bool = False) -> GcReport:
         """Remove what nothing can reach and artifacts whose lifetime has ended, and give the space back."""
         with (self._gate.guarded if dry_run else self._gate.operation)("gc"):
