@@ -296,7 +296,18 @@ def test_a_tenants_scrub_neither_touches_nor_counts_what_another_holds(store, lo
 
 
 def test_what_would_break_sessions_is_refused_without_being_quoted(store, session):
-    for secret in ("", " \n", "abc", "assistant", "tool_call", "completed", "inline_chars", "scrubbed", None):
+    for secret in (
+        "",
+        " \n",
+        "abc",
+        "assistant",
+        "tool_call",
+        "completed",
+        "inline_chars",
+        "recall",
+        "scrubbed",
+        None,
+    ):
         with refused("bad_secret") as caught:
             store.scrub(secret)
         assert not secret or not secret.strip() or secret not in str(caught.value)

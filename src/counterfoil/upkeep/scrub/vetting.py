@@ -5,6 +5,7 @@ from contextlib import suppress
 import msgspec
 
 from counterfoil.artifacts.scrub_mark import SCRUB_MARK
+from counterfoil.context.builtins import DEFINITIONS
 from counterfoil.context.formats import FORMATS
 from counterfoil.context.policy import Policy, ToolPolicy
 from counterfoil.errors import CounterfoilError
@@ -46,7 +47,14 @@ def _decoded(data: bytes) -> str:
 
 
 def _words() -> set[str]:
-    words = {SCRUB_MARK, *_STRUCTURE.split(), *FORMATS, *vars(Policy()), *vars(ToolPolicy())}
+    words = {
+        SCRUB_MARK,
+        repr(DEFINITIONS),
+        *_STRUCTURE.split(),
+        *FORMATS,
+        *vars(Policy()),
+        *vars(ToolPolicy()),
+    }
     for schema in msgspec.json.schema_components(KINDS.values())[1].values():
         for name, field in schema.get("properties", {}).items():
             words.add(name)
