@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from counterfoil import disk
 from counterfoil.access import audit, conversations, tokens
@@ -142,6 +142,22 @@ def _is_async(fn: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
 
+class _Question(Generic[T]):
+    """The twin of a property. A plain method would be true, and `while not session.done` would never loop."""
+
+    def __init__(self, name: str, answer: Callable[[], T]) -> None:
+        self._name, self._answer = name, answer
+
+    async def __call__(self) -> T:
+        return await _in_thread(self._answer)
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self().__await__()
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"In async code, write `await session.{self._name}()`.")
+
+
 class Session:
     """`counterfoil.Session` with every method awaited. `sync` is that session."""
 
@@ -177,11 +193,13 @@ class Session:
     async def child(self, name: str) -> "Session":
         return Session(await _in_thread(partial(self.sync.child, name)))
 
-    async def done(self) -> bool:
-        return await _in_thread(lambda: self.sync.done)
+    @property
+    def done(self) -> "_Question[bool]":
+        return _Question("done", lambda: self.sync.done)
 
-    async def position(self) -> int:
-        return await _in_thread(lambda: self.sync.position)
+    @property
+    def position(self) -> "_Question[int]":
+        return _Question("position", lambda: self.sync.position)
 
     async def events(self, **which: Any) -> list[Event]:
         return await _in_thread(lambda: list(self.sync.events(**which)))
@@ -304,6 +322,8 @@ class Store:
         await self.close()
 
     close = _twin(SyncStore.close)
+    tools = _twin(SyncStore.tools)
+    file_tools = _twin(SyncStore.file_tools)
     sessions = _twin(SyncStore.sessions)
     calls = _twin(SyncStore.calls)
     handles = _twin(SyncStore.handles)

@@ -36,6 +36,11 @@ def test_the_loop_runs_sync_and_async_tools_each_with_its_own_call(run):
     assert results_in(run(scenario)) == ["a", "b"]
 
 
+def test_forgetting_to_await_done_is_an_error(session):
+    with pytest.raises(TypeError, match="await session"):
+        bool(aio.Session(session).done)
+
+
 def test_a_cancelled_tool_is_unknown_and_the_session_goes_on(run):
     async def scenario(session):
         started = asyncio.Event()
