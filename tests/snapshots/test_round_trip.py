@@ -6,7 +6,7 @@ import pytest
 
 import counterfoil
 from tests.support import logs
-from tests.support.chat import asks, user
+from tests.support.chat import asks, says, user
 from tests.support.cli import cli
 from tests.support.crashes import FAULTS, crashes
 from tests.support.snapshots import frames_of, restored, taken
@@ -70,8 +70,10 @@ def test_a_deleted_artifact_stays_deleted(store, session, other):
 @pytest.mark.postgresql
 def test_a_deleted_session_comes_back_whole_in_its_own_store(store, session):
     handle = converse(session)
-    session.call("pay", lambda: "receipt", key="k")
+    session.add(asks(("a", "pay", {})))
+    session.call("pay", lambda: "receipt", id="a", key="k")
     data = taken(session)
+    session.add(says("Paid."))
     assert code_of(restored, store, data) == "name_taken"
     restored(store, data, name="twin")
     assert contents(store)["bodies"] == 1

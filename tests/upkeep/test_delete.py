@@ -1,9 +1,12 @@
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
 import counterfoil
+from counterfoil.artifacts.catalog import HANDLE
 from tests.support.chat import user
 from tests.support.cli import cli
 from tests.support.crashes import FAULTS, crashes
@@ -221,3 +224,25 @@ def test_the_command_reports_the_count_and_wants_a_unit(store, location):
     assert cli("delete", "--older-than", "0", "--dry-run", "--json", store=location).json["sessions"] == ["a"]
     assert cli("delete", "a", store=location).out == "Deleted 1 session and 1 artifact.\n"
     assert "not_found" in cli("delete", "a", store=location, status=1).err
+
+
+def test_copies_made_beside_a_delete_are_whole_or_refused(store, location, tmp_path):
+    """Each rival shares the doomed session's artifact or key, and races its removal."""
+    for turn in range(6):
+        doomed = store.session(f"doomed {turn}")
+        doomed.call("fetch", partial(noise, turn), key=f"k{turn}")
+        doomed.snapshot(tmp_path / "snapshot")
+        with ThreadPoolExecutor(5) as pool:
+            rivals = [
+                pool.submit(doomed.fork, f"fork {turn}"),
+                pool.submit(store.restore, tmp_path / "snapshot", name=f"restored {turn}"),
+                pool.submit(store.session(f"asker {turn}").call, "fetch", never, key=f"k{turn}"),
+                pool.submit(store.gc),
+                pool.submit(store.delete, doomed.name, wipe=False),
+            ]
+        assert getattr(rivals[0].exception(), "code", None) in (None, "session_deleted")
+        assert [rival.exception() for rival in rivals[1:]] == [None] * 4
+        for name in names(store):
+            for handle in HANDLE.findall(repr(list(store.session(name).events()))):
+                assert store.artifacts.read(handle)
+    assert store.check().problems == []

@@ -1,7 +1,7 @@
 import pytest
 
 import counterfoil
-from tests.support.chat import asks, results_in, user
+from tests.support.chat import asks, results_in, says, user
 from tests.support.cli import cli
 from tests.support.crashes import FAULTS, crashes
 from tests.support.upkeep import code_of, contents, converse, cut_off, names, never, noise
@@ -31,6 +31,15 @@ def test_each_goes_its_own_way_and_the_fork_outlives_its_parent(store, session):
     assert fork.call("pay", never, id="p").value == fork.call("pay", never, key="k").value == "paid"
     assert store.delete("fork").artifacts == 1
     assert store.session("next").call("pay", never, key="k").replayed
+
+
+def test_a_fork_keeps_a_result_that_only_its_deleted_parent_had_delivered(store, session):
+    session.add(asks(("a", "pay", {})))
+    session.call("pay", lambda: "paid", id="a", key="k")
+    fork = session.fork("fork")
+    session.add(says("Paid."))
+    assert store.delete("test").remembered == 0
+    assert fork.call("pay", never, key="k").value == "paid"
 
 
 def test_effects_before_the_fork_stay_done_and_later_ones_are_the_forks_to_make(session):

@@ -113,6 +113,8 @@ def _is_needed(ledger: Ledger, tx: Transaction, row: CallRow, *, asked_for: bool
     others = rows(ledger, tx, "c.ref = ? AND c.session <> ?", row.ref, row.session)
     if not others:
         return asked_for
+    if any(other.state == "completed" and other.attempt >= row.attempt for other in others):
+        return False
     # A fork made while the call was under way would otherwise never learn how it ended.
     return all(knowledge(other) < knowledge(row) for other in others)
 
