@@ -118,9 +118,10 @@ def standing(ledger: Ledger, tx: Transaction, ref: str) -> Standing | None:
     return None
 
 
-def knowledge(row: CallRow) -> tuple[int, bool, bool, bool, int]:
-    has_ended = row.state not in ("running", "unknown")
-    return row.attempt, row.state == "completed", has_ended, not row.undelivered, row.updated_ms
+def knowledge(row: CallRow) -> tuple[int, bool, bool, bool, bool, int]:
+    has_ended, completed = row.state not in ("running", "unknown"), row.state == "completed"
+    has_result = completed and row.session_name != REMNANTS
+    return row.attempt, completed, has_result, has_ended, not row.undelivered, row.updated_ms
 
 
 def _state(row: CallRow, owner_lives: bool) -> State:
