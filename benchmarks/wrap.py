@@ -115,7 +115,7 @@ async def main() -> None:
             report("1 MB call", await call_ms(clients, 1_000_000, turns=10, calls=3))
             memory = (f"{name} {resident_mib(folder / name):.0f} MiB" for name in ways if name != "direct")
             print(f"{'Memory':<12}" + "   ".join(memory))
-        report("Start-up", await start_up_ms(ways, folder, turns=7))
+        report("Start-up", await start_up_ms(ways, folder, turns=5))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from pathlib import Path
 from counterfoil.errors import CounterfoilError
 from counterfoil.mcp.pipes import READ_BYTES, QueueingWriter
 
-_WATCHDOG = 'trap "" HUP INT TERM; read _; "$@" & exec >&-; wait; kill -s KILL 0'
+_WATCHDOG = 'trap "" HUP INT TERM; read _; "$@" $$ & exec >&-; wait; kill -s KILL 0'
 
 
 def check_command(command: Sequence[str]) -> None:

@@ -7,6 +7,7 @@ standard output. It imports nothing of Counterfoil's.
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -67,4 +68,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] != [str(os.getpgrp())]:  # run by hand, it would end the rest of its shell's job
+        sys.exit("Only the watchdog of `counterfoil wrap` runs this.")
     main()
