@@ -214,8 +214,8 @@ class Store:
         """Copy this whole embedded store into an empty one in PostgreSQL, and return the copy's check."""
         from counterfoil.upkeep.copying import copy
 
-        self.require("all_tenants")
-        return copy(self._ledger, url, artifacts, progress)
+        with self._gate.operation("copy"):
+            return copy(self._ledger, url, artifacts, progress)
 
     def gc(self, *, dry_run: bool = False) -> GcReport:
         """Remove what nothing can reach and artifacts whose lifetime has ended, and give the space back."""

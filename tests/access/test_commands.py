@@ -29,7 +29,7 @@ def test_tokens_of_any_tenant_are_created_listed_revoked_and_audited(store, loca
     caller = store.authenticate(secret).caller
     assert (caller.tenant, caller.role) == ("acme", "agent")
     cli("token", "revoke", caller.token, store=location)
-    listing = cli("token", "list", "--json", store=location)
+    listing = cli("token", "--store", location, "list", "--json")
     assert [(token["id"], token["state"]) for token in listing.json] == [(caller.token, "revoked")]
     assert secret not in listing.out
     log = cli("audit", "--key", caller.token, "--since", "1d", "--json", store=location).json

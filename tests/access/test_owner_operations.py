@@ -23,6 +23,7 @@ OPERATIONS = {
     "restore": lambda store, made: store.restore(made["snapshot"], name="restored", mounts=made["mounts"]),
     "fork": lambda store, made: store.session("s").fork("forked"),
     "check": lambda store, made: store.check(reindex=True),
+    "copy": lambda store, made: store.copy(made["postgres"]().schema()),
     "gc": lambda store, made: store.gc(),
     "delete": lambda store, made: store.delete("s", force=True, wipe=False),
     "scrub": lambda store, made: store.scrub(WORDS),
@@ -42,7 +43,7 @@ OPERATIONS = {
 
 
 @pytest.fixture
-def made(store, tmp_path):
+def made(store, tmp_path, request):
     session = store.session("s")
     session.add(chat.user(WORDS))
     (root := tmp_path / "repo").mkdir()
@@ -55,6 +56,7 @@ def made(store, tmp_path):
         "call": cut_off(session, text=WORDS).key,
         "handle": store.artifacts.put(WORDS).handle,
         "token": store.tokens.create("agent", label="for-owners-only").secret,
+        "postgres": lambda: request.getfixturevalue("postgres"),
         "mounts": {"/repo": root},
         "export": tmp_path / "s.json",
         "snapshot": tmp_path / "s.snapshot",

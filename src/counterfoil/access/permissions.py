@@ -38,6 +38,7 @@ PERMISSIONS: dict[str, set[str]] = {
     "tokens.list":             {KEEPER, OWNER},
     "tokens.revoke":           {KEEPER, OWNER},
     "audit.read":              {KEEPER, OWNER},
+    "copy":                    {KEEPER},
     "all_tenants":             {KEEPER},
 }
 # fmt: on

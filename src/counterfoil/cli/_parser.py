@@ -70,10 +70,18 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, action=_Rest, help=help)
 
     def parse(self, argv: Sequence[str]) -> tuple[Command, dict[str, Any]]:
-        options = vars(self.parse_args(argv))
+        options = vars(self.parse_args(self._subcommand_first(list(argv))))
         if artifacts := options.pop("_artifacts", None):
             os.environ["COUNTERFOIL_ARTIFACTS"] = artifacts  # which `counterfoil.open` reads
         return options.pop("_function"), options
+
+    def _subcommand_first(self, argv: list[str]) -> list[str]:
+        """So that `token --store DIR list` works as well as `token list --store DIR`."""
+        names = self._subcommands.choices if "_subcommands" in vars(self) else ()
+        for at, word in enumerate(argv):
+            if word in names and (at == 0 or argv[at - 1] not in ("--store", "--tenant", "--artifacts")):
+                return [word, *argv[:at], *argv[at + 1 :]]
+        return argv
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {harmless(message)}\nSee `{self.prog} --help`.\n")
