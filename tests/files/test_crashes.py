@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 import counterfoil
 from counterfoil import Limits
 from tests.support.chat import asks, results_in
-from tests.support.crashes import FAULTS, crashes, die, in_child
+from tests.support.crashes import FAULTS, crashes, die, in_child, run
 from tests.support.files import change, edit, fill, tree
 
 BEFORE = {"a": b"a\n", "d/b": b"b\n"}
@@ -25,14 +26,28 @@ OPERATIONS = {
 }
 
 
-def reading(files):
+def reading(files, then=id):
     def prepare(root):
         with counterfoil.open(root / "store") as store:
             workspace = store.session("s").workspace({"/repo": fill(root / "files", files)})
             for name in files:
                 workspace.read(name)
+            then(workspace)
 
-    return prepare
+    return once(prepare)
+
+
+def once(prepare):
+    """Later runs get a copy, in the same place."""
+
+    def copy(root):
+        if (made := root.parents[1] / "prepared").exists():
+            shutil.copytree(made, root, dirs_exist_ok=True)
+        else:
+            prepare(root)
+            shutil.copytree(root, made)
+
+    return copy
 
 
 def doing(operation):
@@ -44,16 +59,27 @@ def doing(operation):
     return workload
 
 
-def prepare_with_a_write(root):
-    reading({"a": BEFORE["a"]})(root)
-    doing(lambda files: files.write("d/b", BEFORE["d/b"]))(root, str)
+AFTER_ONE_WRITE = reading({"a": BEFORE["a"]}, lambda files: files.write("d/b", BEFORE["d/b"]))
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_an_operation_is_all_or_nothing_and_its_retry_applies_it_once(tmp_path, name, fault):
+    survive(tmp_path, name, fault=fault)
+
+
+def test_each_sync_of_a_file_or_a_directory_is_needed(tmp_path):
+    syncs = set(run(tmp_path, doing(OPERATIONS["create"][0]), prepare=AFTER_ONE_WRITE).syncs)
+    own = [place for place in syncs if "workspace/" in place and "SQLite" not in place]
+    assert len(own) == 3
+    for place in own:
+        with pytest.raises(AssertionError):
+            survive(tmp_path, "create", fault="power", without_sync=place)
+
+
+def survive(tmp_path, name, **how):
     operation, after = OPERATIONS[name]
-    for crash in crashes(tmp_path, doing(operation), prepare=prepare_with_a_write, fault=fault):
+    for crash in crashes(tmp_path, doing(operation), prepare=AFTER_ONE_WRITE, **how):
         files = crash.root / "files"
         if crash.notes:
             assert tree(files) == after, "what was acknowledged is durable before any recovery"

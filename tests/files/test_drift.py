@@ -150,7 +150,7 @@ def test_a_restore_is_strict_until_it_has_passed_and_trusts_no_location(session,
     with counterfoil.open(tmp_path / "elsewhere") as store:
         with pytest.warns(match="/repo"):
             blind = store.restore(tmp_path / "snapshot")
-        assert (blind.drift(), refusal(blind.workspace)) == ([], "bad_mount")
+        assert (blind.drift(), blind.view(), refusal(blind.workspace)) == ([], [user("Go.")], "bad_mount")
         store.session("test").workspace({"/repo": root})
         assert refusal(store.session("test").view) == "drift"
         store.session("test").accept_drift()
@@ -171,3 +171,20 @@ def test_a_restore_runs_no_command_and_checks_no_mount_that_it_was_not_given(ses
         assert restored.drift() == []
         assert refusal(restored.workspace(allow_commands=True).verify, receipt) == "no_check"
     assert tree(root) == {"f": b"x", "ran": b"\n"}
+
+
+def test_a_mount_that_is_given_after_the_first_use_is_checked_then(store, session):
+    files = {"f": b"old"}
+    session.workspace({"/m": files}).read("f")
+    files["f"] = b"new"
+    resumed = store.session("test", on_drift="strict")
+    resumed.view()
+    assert refusal(resumed.workspace({"/m": files}).list) == "drift"
+
+
+def test_the_same_change_is_told_again_once_the_session_has_dealt_with_it(store, workspace, root):
+    for told in (1, 2):
+        workspace.call("read_file", {"path": "f"})
+        workspace.write("f", "mine", key=str(told))
+        fill(root, {"f": "theirs"})
+        assert len(store.session("test").view()) == told

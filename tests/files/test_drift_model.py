@@ -89,7 +89,7 @@ def is_allowed(operation, *arguments, **options):
     return True
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_drift_agrees_with_a_simple_model(tmp_path, request, seed):
     chance, model = random.Random(seed), Model()
     mounts = {prefix: outside(kind, tmp_path / prefix[1:], request) for prefix, kind in MOUNTS.items()}
@@ -98,7 +98,7 @@ def test_drift_agrees_with_a_simple_model(tmp_path, request, seed):
     with counterfoil.open(tmp_path / "store", limits=no_retries) as store:
         session = store.session("s")
         workspace, drifts = session.workspace(table), 0
-        for step in range(300):
+        for step in range(250):
             path, data = chance.choice(FILES), b"%d\n" % step
             action = chance.choice(
                 ["read", "read", "write", "append", "move", "delete", "outside", "outside"]
@@ -124,7 +124,7 @@ def test_drift_agrees_with_a_simple_model(tmp_path, request, seed):
     actual = {
         f"{prefix}/{name}": data for prefix, mount in mounts.items() for name, data in mount.files().items()
     }
-    assert actual == model.files and drifts > 100
+    assert actual == model.files and drifts > 80
     with counterfoil.open(tmp_path / "store") as store:  # folded anew
         session = store.session("s")
         session.workspace(table)

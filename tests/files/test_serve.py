@@ -24,14 +24,11 @@ def served(tmp_path_factory):
         yield client
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-def test_the_official_client_edits_a_file_once(location, root, mode):
+def test_the_official_client_edits_a_file_once(location, root):
     fill(root, {"f": "a\r\n"})
 
     async def agent():
-        async with sdk_client(
-            [*COUNTERFOIL, "serve", "--store", location, "--root", root], mode=mode
-        ) as client:
+        async with sdk_client([*COUNTERFOIL, "serve", "--store", location, "--root", root]) as client:
             await client.call_tool("read_file", {"path": str(root / "f")})
             edits = {"edits": [change("f", "a\n", "a\nb\n")]}
             return await asyncio.gather(*(client.call_tool("edit_files", edits) for _ in range(3)))

@@ -90,3 +90,21 @@ def test_receipts_hold_the_contents_before_and_after(store, session, workspace, 
         b"1",
         b"2",
     ]
+
+
+def test_undo_never_puts_a_file_on_another_mount_than_its_own(store, session, root):
+    workspace = session.workspace({"/repo": root, "/repo/memory": {"f": b"x"}})
+    workspace.read("memory/f")
+    workspace.delete("memory/f")
+    assert refusal(store.session("test").workspace) == "bad_mount"
+    assert refusal(store.session("test").workspace({"/repo": root}).undo) == "not_mounted"
+    assert tree(root) == {}
+
+
+def test_a_file_that_became_a_directory_is_brought_back_one_receipt_at_a_time(workspace, given, root):
+    given({"config": "x"})
+    receipts = [workspace.delete("config").receipt, workspace.write("config/base", "x").receipt]
+    assert "one receipt at a time" in workspace.call("undo_edit", {"receipt": "all"}).text
+    for receipt in reversed(receipts):
+        workspace.undo(receipt)
+    assert tree(root) == {"config": b"x"}

@@ -1,7 +1,7 @@
 """List the files that have changed since a session last saw them.
 
 The exit status is 1 if there are any. Looking changes nothing: they are listed until the session reads them
-again, or you accept them.
+again, or you accept them. A --mount is remembered for the session.
 
 Examples:
   counterfoil drift fix-login --diff

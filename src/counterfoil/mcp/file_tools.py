@@ -74,7 +74,9 @@ class FileTools:
         else:
             reply = workspace.call(tool, arguments, id=call_id(meta), key=key)
             result = tool_result(reply.text, reply.outcome)
-        return {**result, "content": [*result["content"], text_block(notice)]} if notice else result
+        if notice:
+            result["content"] = [text_block(f"{notice}\n\n{result['content'][0]['text']}")]
+        return result
 
     def _workspace(self, session: Session) -> Workspace:
         with self._opening:

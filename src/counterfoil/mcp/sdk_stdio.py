@@ -21,7 +21,7 @@ from counterfoil.mcp import jsonrpc
 from counterfoil.mcp.exchange import in_background
 from counterfoil.mcp.jsonrpc import Incoming, Message, Unreadable
 from counterfoil.mcp.pipes import FlushingWriter
-from counterfoil.mcp.stdio import _read as read_messages
+from counterfoil.mcp.stdio import read_messages
 
 _Arrival = Incoming | list[Incoming] | None
 

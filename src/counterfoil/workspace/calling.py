@@ -26,7 +26,7 @@ class Caller:
 
     def call(self, tool: str, arguments: Arguments, id: str | None, key: str | None) -> Reply:
         try:
-            attempt = self.files.begin(tool, arguments, id=id, key=key, declared=_declared(tool), wait=True)
+            attempt = self.files.begin(tool, arguments, id=id, key=key, effect=_effect(tool))
         except CounterfoilError as error:
             if isinstance(error, DriftError) and tool == "check_drift":
                 return _fit_to_send(self.dispatch(tools.CheckDrift()))
@@ -75,7 +75,7 @@ class Function:
 
     def __init__(self, caller: Caller, tool: str) -> None:
         self._caller, self._tool = caller, tool
-        self.counterfoil_declared = _declared(tool)
+        self.counterfoil_declared = {"effect": _effect(tool)}
 
     def __call__(self, /, **arguments: Any) -> str:
         reply = self._caller._reply(self._tool, arguments)
@@ -84,9 +84,9 @@ class Function:
         return reply.text
 
 
-def _declared(tool: str) -> dict[str, str]:
+def _effect(tool: str) -> str:
     """An edit's receipt makes it safe to run again, so its outcome is never unknown."""
-    return {"effect": "read" if tool in tools.READING else "idempotent"}
+    return "read" if tool in tools.READING else "idempotent"
 
 
 def _fit_to_send(reply: Reply) -> Reply:

@@ -35,7 +35,7 @@ class Fingerprints(Fold):
         self.missed: set[str] = set()  # the session has looked for these, and found them gone
         self.open: dict[str, EditIntent] = {}
         self.on_drift: DriftPolicy = "warn"
-        self.told: bytes | None = None
+        self.told: bytes | None = None  # the digest of the last notice, until a fingerprint changes
         self._directories: set[str] = set()  # all that were ever above an entry
 
     def apply(self, record: Record) -> None:
@@ -99,7 +99,7 @@ class Fingerprints(Fold):
     def _set(self, path: str, entry: Watched) -> None:
         if self.pinned or self.foreign or self.missed:
             self._drop(path)
-        self.entries[path] = entry
+        self.entries[path], self.told = entry, None
         while (path := path.rpartition("/")[0]) and path not in self._directories:
             self._directories.add(path)
 

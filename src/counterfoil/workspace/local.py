@@ -1,8 +1,4 @@
-"""A directory on local disk.
-
-Every operation opens the root and walks down from it, one open directory to the next, following no link.
-So a link that is swapped in after a path was located fails the operation and cannot redirect it.
-"""
+"""A mount on a directory of the local disk."""
 
 import errno
 import hashlib
@@ -17,10 +13,10 @@ from pathlib import Path
 
 from counterfoil import disk
 from counterfoil.limits import MIB, Limits
-from counterfoil.workspace.failures import about, failure
+from counterfoil.workspace.failures import failure
 from counterfoil.workspace.mounts import Changed, Content, Entry, Fingerprint, Swap
+from counterfoil.workspace.roots import Root, identity
 
-_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # a pipe swapped in must not block us
 _SCRATCH_PREFIX, _SCRATCH_SUFFIX = ".counterfoil-", ".tmp"
 _LOCK_POLL_SECONDS = 0.0005, 0.01
@@ -31,7 +27,7 @@ class LocalStorage:
 
     def __init__(self, location: str, closed: Sequence[Path], limits: Limits) -> None:
         self.location = location
-        self._closed, self._limits = {_identity(top.stat()): top for top in closed}, limits
+        self._root, self._limits = Root(location, closed), limits
 
     def locate(self, path: str, *, follow: bool) -> str:
         whole = posixpath.join(self.location, path)
@@ -41,7 +37,7 @@ class LocalStorage:
         return posixpath.join(os.path.realpath(parent), name) if name else self.location
 
     def read(self, path: str, revision: str | None = None) -> Content | None:
-        with suppress(FileNotFoundError, NotADirectoryError), self._parent(path) as (directory, name):
+        with suppress(FileNotFoundError, NotADirectoryError), self._root.parent(path) as (directory, name):
             return self._read(directory, name)
         return None
 
@@ -59,31 +55,22 @@ class LocalStorage:
             return Content(file.readall(), mode=stat.S_IMODE(found.st_mode))
 
     def _admit(self, found: os.stat_result) -> None:
-        if _identity(found) in self._closed or (found.st_nlink > 1 and self._is_stored(found)):
+        if identity(found) in self._root.closed or (found.st_nlink > 1 and self._root.is_stored(found)):
             raise failure(errno.EXDEV)
         if not stat.S_ISREG(found.st_mode):
             raise failure(errno.EISDIR if stat.S_ISDIR(found.st_mode) else errno.ENXIO)
         if found.st_size > self._limits.edit_file_bytes:
             raise failure(errno.EFBIG)
 
-    def _is_stored(self, found: os.stat_result) -> bool:
-        """Whether this is a file of the store under another name."""
-        for (device, _), top in self._closed.items():
-            if device == found.st_dev:
-                with os.scandir(top) as entries:
-                    if any(entry.inode() == found.st_ino for entry in entries):
-                        return True
-        return False
-
     def differences(self, known: Mapping[str, Fingerprint]) -> Iterator[tuple[str, Fingerprint | None]]:
-        with self._directory(""):
+        with self._root.directory(""):
             pass  # without its root the mount is out of reach, which is not the same as empty
         by_parent: dict[str, list[str]] = {}
         for path in known:
             by_parent.setdefault(path.rpartition("/")[0], []).append(path)
         for parent, paths in by_parent.items():
             hashes: list[str | None] = [None] * len(paths)
-            with suppress(OSError), self._directory(parent) as directory:
+            with suppress(OSError), self._root.directory(parent) as directory:
                 start = len(parent) + bool(parent)
                 hashes = [self._hash(directory, path[start:]) for path in paths]
             for path, sha256 in zip(paths, hashes, strict=True):
@@ -94,7 +81,7 @@ class LocalStorage:
         """Of a plain file, which may be too large to edit. A small one takes four system calls."""
         try:
             found = os.lstat(name, dir_fd=directory)
-            if not stat.S_ISREG(found.st_mode) or (found.st_nlink > 1 and self._is_stored(found)):
+            if not stat.S_ISREG(found.st_mode) or (found.st_nlink > 1 and self._root.is_stored(found)):
                 return None
             if found.st_size > self._limits.artifact_bytes:
                 return None
@@ -112,7 +99,7 @@ class LocalStorage:
             return None
 
     def entries(self, path: str) -> list[Entry]:
-        with self._directory(path) as directory, os.scandir(directory) as found:
+        with self._root.directory(path) as directory, os.scandir(directory) as found:
             return [entry for item in found if (entry := self._entry(item))]
 
     def _entry(self, item: os.DirEntry[str]) -> Entry | None:
@@ -120,7 +107,7 @@ class LocalStorage:
             return Entry(item.name, "link")
         if item.is_dir(follow_symlinks=False):
             with suppress(FileNotFoundError):
-                if _identity(item.stat(follow_symlinks=False)) not in self._closed:
+                if identity(item.stat(follow_symlinks=False)) not in self._root.closed:
                     return Entry(item.name, "directory")
             return None
         is_scratch = item.name.startswith(_SCRATCH_PREFIX) and item.name.endswith(_SCRATCH_SUFFIX)
@@ -130,13 +117,13 @@ class LocalStorage:
     # is the same for processes with other stores or other roots.
 
     def lock_name(self, path: str) -> tuple[int, ...]:
-        with self._nearest_directory(path) as (directory, _):
-            return _identity(os.fstat(directory))
+        with self._root.nearest_directory(path) as (directory, _):
+            return identity(os.fstat(directory))
 
     @contextmanager
     def lock(self, path: str) -> Iterator[None]:
         with ExitStack() as stack:
-            with self._nearest_directory(path) as (directory, _):
+            with self._root.nearest_directory(path) as (directory, _):
                 held = os.dup(directory)
             stack.callback(os.close, held)
             pause, longest_pause = _LOCK_POLL_SECONDS
@@ -152,7 +139,7 @@ class LocalStorage:
     def prepare(self, swaps: Sequence[Swap]) -> list[str]:
         needed: set[str] = set()
         for swap in swaps:
-            with self._nearest_directory(swap.path) as (directory, missing):
+            with self._root.nearest_directory(swap.path) as (directory, missing):
                 needed.update(missing)
                 if missing:
                     with suppress(FileNotFoundError):
@@ -175,7 +162,7 @@ class LocalStorage:
         return {}
 
     def _stage(self, swap: Swap, content: Content, scratch: str, source: str | None) -> None:
-        with self._parent(swap.path, create=True) as (directory, name), ExitStack() as stack:
+        with self._root.parent(swap.path, create=True) as (directory, name), ExitStack() as stack:
             if content.is_link:
                 disk.create_symlink(directory, scratch, content.data)
             elif source is None or not self._link(source, content, directory, scratch):
@@ -187,12 +174,12 @@ class LocalStorage:
 
     def _link(self, source: str, content: Content, directory: int, scratch: str) -> bool:
         """Let a file that moves stay the same file, with its times, owner and other names."""
-        with self._parent(source) as (source_directory, name):
+        with self._root.parent(source) as (source_directory, name):
             mode = stat.S_IMODE(os.lstat(name, dir_fd=source_directory).st_mode)
             return mode == content.mode and disk.add_name(source_directory, name, directory, scratch)
 
     def _put(self, swap: Swap, scratch: str) -> None:
-        with self._parent(swap.path) as (directory, name):
+        with self._root.parent(swap.path) as (directory, name):
             now, before = self._read(directory, name), swap.before
             if (now and (now.data, now.is_link)) != (before and (before.data, before.is_link)):
                 raise Changed(swap.path)
@@ -211,68 +198,17 @@ class LocalStorage:
 
     def tidy(self, paths: Sequence[str], tag: str, directories: Sequence[str]) -> None:
         for path in paths:
-            with _unless_gone(), self._parent(path) as (directory, _):
+            with _unless_gone(), self._root.parent(path) as (directory, _):
                 disk.remove(directory, _scratch(path, tag))
         for path in sorted(directories, reverse=True):
-            with _unless_gone(), self._parent(path) as (directory, name):
+            with _unless_gone(), self._root.parent(path) as (directory, name):
                 disk.remove_directory_if_empty(directory, name)
         self._sync_parents([*paths, *directories])
 
     def _sync_parents(self, paths: list[str]) -> None:
         for parent in {posixpath.dirname(path) for path in paths}:
-            with _unless_gone(), self._directory(parent) as directory:
+            with _unless_gone(), self._root.directory(parent) as directory:
                 disk.sync(directory)
-
-    @contextmanager
-    def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
-        parent, name = posixpath.split(path)
-        with about(path), self._directory(parent, create=create) as directory:
-            yield directory, name or "."
-
-    @contextmanager
-    def _nearest_directory(self, path: str) -> Iterator[tuple[int, list[str]]]:
-        """The deepest directory above the path that exists, and those below it that do not."""
-        missing: list[str] = []
-        parent = posixpath.dirname(path)
-        with about(path), ExitStack() as stack:
-            while True:
-                try:
-                    directory = stack.enter_context(self._directory(parent))
-                    break
-                except (FileNotFoundError, NotADirectoryError):
-                    if not parent:
-                        raise
-                    missing.insert(0, parent)
-                    parent = posixpath.dirname(parent)
-            yield directory, missing
-
-    @contextmanager
-    def _directory(self, path: str, *, create: bool = False) -> Iterator[int]:
-        with about(path):
-            directory = os.open(self.location, _DIRECTORY)
-            try:
-                for name in filter(None, path.split("/")):
-                    directory, above = _descend(directory, name, create=create), directory
-                    os.close(above)
-                    if _identity(os.fstat(directory)) in self._closed:
-                        raise failure(errno.EXDEV)
-                yield directory
-            finally:
-                os.close(directory)
-
-
-def _descend(directory: int, name: str, *, create: bool) -> int:
-    try:
-        return os.open(name, _DIRECTORY, dir_fd=directory)
-    except FileNotFoundError:
-        if not create:
-            raise
-    except NotADirectoryError:
-        if stat.S_ISLNK(os.lstat(name, dir_fd=directory).st_mode):
-            raise failure(errno.ELOOP) from None
-        raise
-    disk.create_directory(directory, name)
-    return os.open(name, _DIRECTORY, dir_fd=directory)
 
 
 def _admit_replacement(directory: int, name: str) -> None:
@@ -284,10 +220,6 @@ def _admit_replacement(directory: int, name: str) -> None:
 
 def _scratch(path: str, tag: str) -> str:
     return f"{_SCRATCH_PREFIX}{tag}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}{_SCRATCH_SUFFIX}"
-
-
-def _identity(found: os.stat_result) -> tuple[int, int]:
-    return found.st_dev, found.st_ino
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from counterfoil.workspace.fingerprints import Fingerprints
 from counterfoil.workspace.local import LocalStorage
 from counterfoil.workspace.locations import bad_mount, closed_directories, is_in_store, open_storage
 from counterfoil.workspace.mounts import Mount
-from counterfoil.workspace.paths import is_path
+from counterfoil.workspace.paths import is_path, within
 from counterfoil.workspace.table import Attached, MountTable
 
 Mounts = Mapping[str, Any]
@@ -60,6 +60,15 @@ def remembered(ledger: Ledger, journal: Journal) -> list[Attached]:
         else:
             attached.append(Attached(record, open_storage(ledger, Mount(record.location))[0]))
     return attached
+
+
+def require_whole(journal: Journal, attached: list[Attached]) -> None:
+    """Refuse a remembered table in which one mount would stand in for another that is missing."""
+    prefixes = [record.prefix for record, _ in attached]
+    with journal.folded(Fingerprints) as known:
+        for at, prefix in enumerate(known.mounts):
+            if prefix not in prefixes and (at == 0 or any(within(prefix, above) for above in prefixes)):
+                raise bad_mount(f"The mount {prefix} cannot be opened from the record. Give the mounts anew.")
 
 
 def beside_any_mount(ledger: Ledger, directory: str) -> MountTable | None:

@@ -76,6 +76,8 @@ class SessionFiles:
         from counterfoil.workspace.workspace import Workspace
 
         attached = self._attached() if mounts is None else opening.attach(self.ledger, mounts)
+        if mounts is None and not self._given:
+            opening.require_whole(self.journal, attached)
         if not attached:
             raise CounterfoilError(
                 "bad_mount",
@@ -84,15 +86,24 @@ class SessionFiles:
         table = MountTable(attached, self.ledger.limits, read_only=read_only)
         workspace = Workspace(self, table, checks, allow_commands)
         if mounts is not None:
+            self.use(attached)
             with self.journal.write() as writer:
                 opening.remember(writer, attached)
-            self.use(attached)
         return workspace
 
     def use(self, attached: "list[Attached]") -> None:
         """Mounts that this opening was given take the place of all that the ledger remembers."""
         latest = {each.record.prefix: each for each in attached}
+        checked = {(mount.prefix, mount.location) for mount in self.mounts() if mount.checked}
         self._given = latest | self._given | latest
+        with self.journal.folded(Fingerprints) as known:
+            watched = {entry.mount for entry in known.entries.values()} | (
+                latest.keys() if known.foreign else set()
+            )
+        if any(
+            each.prefix in watched and (each.prefix, each.location) not in checked for each, _ in attached
+        ):
+            self._is_admitted = False  # an earlier check did not look there
 
     def _attached(self) -> "list[Attached]":
         from counterfoil.workspace.opening import remembered
@@ -137,9 +148,8 @@ class SessionFiles:
         changes = self.survey().complete()
         if paths is not None:
             named = [paths] if isinstance(paths, str | os.PathLike) else paths
-            table = self._table()
-            tops = [table.absolute(path).rstrip("/") + "/" for path in named]
-            changes = [change for change in changes if f"{change.path}/".startswith(tuple(tops))]
+            tops = tuple(top.rstrip("/") + "/" for path in named for top in self._table().meanings(path))
+            changes = [change for change in changes if f"{change.path}/".startswith(tops)]
         if changes:
             with self.audited("accept_drift"), self.journal.write() as writer:
                 writer.append(DriftAccepted(sha256={change.path: change.live for change in changes}))
@@ -157,7 +167,7 @@ class SessionFiles:
             if self.on_drift == "strict":
                 if has_files and (changes := self.survey().complete()):
                     raise DriftError(changes)
-                if is_restored and has_files:
+                if is_restored and all(each.checked or each.live or not each.files for each in self.mounts()):
                     with self.journal.write() as writer:
                         writer.append(DriftCleared())
             elif self.on_drift == "warn" and has_files:

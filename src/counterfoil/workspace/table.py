@@ -124,6 +124,14 @@ class MountTable:
                 names.append(name)
         return "/" + "/".join(names)
 
+    def meanings(self, path: Location) -> list[str]:
+        """The paths under which the ledger may know what an owner names: in a mount, or on local disk."""
+        absolute = self.absolute(path)
+        if self._prefix_of(absolute):
+            return [absolute]
+        real = os.path.realpath(path)
+        return [absolute, place.path if (place := self.at_location(real)) else real]
+
     def _outside(self, path: str) -> Refusal:
         message = f"{path} leads outside the workspace. Only files under {listed(self.mounts)} can be used."
         return Refusal("denied", "outside_root", message, next_action=action("list_files", path="."))

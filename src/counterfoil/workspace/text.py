@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
 
+from counterfoil.workspace.diffs import shared
 from counterfoil.workspace.replies import Refusal
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -25,7 +26,7 @@ _LEGACY_BYTES = codecs.charmap_build(_LEGACY_CHARACTERS)
 
 _ENDING = re.compile(r"\r{0,2}\n")  # CR CR LF is what converting a file to CRLF twice leaves
 _LONG_ENDING = re.compile(r"\r\r?\n")
-_MOST_LINES_TO_ALIGN = 5_000
+_MOST_LINES_TO_ALIGN = 500
 
 
 @dataclass(frozen=True)
@@ -113,12 +114,16 @@ class Text:
 
 def _aligned(endings: list[str], old: list[str], new: list[str]) -> list[str]:
     """An ending for each new line: its own if it was there before, or that of the line it replaces."""
+    head = shared(old, new)
+    tail = shared(reversed(old[head:]), reversed(new[head:]))
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     matcher = SequenceMatcher(None, old, new, autojunk=len(new) > _MOST_LINES_TO_ALIGN)
-    return [
-        endings[max(min(old_start + step, old_end - 1), 0)]
+    between = [
+        endings[max(head + min(old_start + step, old_end - 1), 0)]
         for _, old_start, old_end, new_start, new_end in matcher.get_opcodes()
         for step in range(new_end - new_start)
     ]
+    return [*endings[:head], *between, *endings[len(endings) - tail :]]
 
 
 def decode(data: bytes) -> Text | None:

@@ -32,7 +32,7 @@ class Undoer:
             steps: dict[Place, list[FileChange]] = {}
             for target in targets:
                 for file in target.intent.files:
-                    steps.setdefault(self.table.find(file.path, follow=False, write=True), []).append(file)
+                    steps.setdefault(self._place(file), []).append(file)
             with self.committer.owning() as owner, self.committer.locked(steps):
                 ids = [target.id for target in targets]
                 if ids != [target.id for target in self._targets(receipt)]:
@@ -48,6 +48,16 @@ class Undoer:
             data = {"receipt": made.id, "applied": True, "replayed": False, "undone": ids}
             return Reply("completed", None, f"{made.intent.summary}\nReceipt: {made.id}.", data=data)
         return self._nothing_to_undo(receipt)
+
+    def _place(self, file: FileChange) -> Place:
+        if file.mount in self.table.mounts:
+            return self.table.find(file.path, follow=False, write=True)
+        if place := self.table.at_location(file.location):  # the same directory, under another prefix
+            return self.table.find(place.path, follow=False, write=True)
+        message = (
+            f"{file.path} is on the mount {file.mount}, which was not given. Nothing was written. Mount it."
+        )
+        raise Refusal("denied", "not_mounted", message, applied=False)
 
     def _targets(self, id: str | None) -> list[Edit]:
         with self.journal.folded(History) as history:
@@ -67,7 +77,7 @@ class Undoer:
         )
 
     def _plan(self, ids: Sequence[str], steps: dict[Place, list[FileChange]]) -> Plan:
-        files = {place: self.reader.current(place) for place in steps}
+        files = {place: self._current(place) for place in steps}
         if later := [
             place.shown for place, now in files.items() if not _leads_back(hash_of(now), steps[place])
         ]:
@@ -89,6 +99,15 @@ class Undoer:
         sentences += [f"Restored {listed(restored, _NAMES_SHOWN)}."] if restored else []
         sentences += [f"Removed {listed(removed, _NAMES_SHOWN)}."] if removed else []
         return Plan(changes, " ".join(sentences))
+
+    def _current(self, place: Place) -> Content | None:
+        try:
+            return self.reader.current(place)
+        except Refusal as refusal:
+            if refusal.code != "is_directory":
+                raise
+        message = f"{place.shown} is now a directory. Nothing was written. Undo one receipt at a time."
+        raise Refusal("conflict", "changed_after_edit", message, applied=False)
 
     def _original(self, place: Place, first: FileChange, now: Content | None) -> Content | None:
         if first.before is None:
