@@ -140,6 +140,14 @@ def test_an_empty_anthropic_reply_does_not_spoil_later_requests(start, content):
     check("anthropic", session.view())
 
 
+def test_a_turn_that_the_provider_paused_is_not_done(start):
+    session = start("anthropic")
+    search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    session.add({"role": "assistant", "content": [search], "stop_reason": "pause_turn"})
+
+    assert (session.done, session.pending()) == (False, [])
+
+
 def test_reasoning_that_lost_its_sequel_is_left_out_and_the_model_is_asked_again(start):
     session = start("openai-responses")
     session.add(REASONING)

@@ -130,6 +130,16 @@ def test_a_reply_to_a_view_that_was_rewritten_meanwhile_loses_its_thinking(locat
     assert "Go on with your task" in session.view()[-1]["content"]
 
 
+def test_thinking_that_will_be_dropped_does_not_count_against_a_budget(start):
+    session = start("anthropic", thinking="drop", max_tokens=1_000)
+    step(session, 0)
+    (message,) = reply("anthropic", text="Done.", after=session.view())
+    message["content"][0]["thinking"] = output(1, 20_000)
+    session.add(message, user("Go on."))
+
+    assert session.view()[-2] == reply("anthropic", text="Done.")[0]
+
+
 def test_a_budget_that_signed_thinking_blocks_names_the_way_out(start):
     session = start("anthropic", max_tokens=1_500)
     with pytest.raises(CounterfoilError, match='thinking="drop"'):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from counterfoil.context import shortening
 from counterfoil.context.events import Part
 from counterfoil.context.formats.base import Format, Path, Wish
-from counterfoil.context.pieces import Ask, Line, Round
+from counterfoil.context.pieces import Ask, Line, Round, part_at
 from counterfoil.context.sizes import size_of
 from counterfoil.context.timeline import Timeline
 from counterfoil.ledger.outputs import is_recall
@@ -43,10 +43,7 @@ class Candidate:
 
     @property
     def shown(self) -> Any:
-        value: Any = self.piece.shown
-        for step in self.path:
-            value = value[step]
-        return value
+        return part_at(self.piece.shown, self.path)
 
     @property
     def tool(self) -> str | None:

@@ -1,10 +1,12 @@
 """What a view is made of. A round runs from one reply of the model's to the next."""
 
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 from counterfoil.context.events import Transition
-from counterfoil.context.formats.base import Answer, Format, Message, Wish
+from counterfoil.context.formats.base import Answer, Format, Message, Path, Wish
 from counterfoil.ledger.events import AskRef, Output
 from counterfoil.ledger.outputs import Content
 from counterfoil.values import valid_unicode
@@ -121,6 +123,10 @@ class Round:
         if any(ask.output is None for ask in self.asks):
             return not any("role" in line.message for line in others)
         return not self.asks and not others
+
+
+def part_at(whole: Any, path: Path) -> Any:
+    return reduce(getitem, path, whole)
 
 
 def last_change(piece: Line | Ask) -> int:

@@ -37,6 +37,7 @@ class Plan:
         self._superseded = successors(timeline, self._found)
         self._ages = Ages(timeline, policy, self._superseded)
         self._saved = 0
+        self._thinking_kept = list(timeline.signed) if policy.thinking == "drop" else []
         self._is_crowded = False  # whether pruning old turns leaves too little room, so a summary is due
         self.is_needed = not self.fits  # whether the view breaks the budget as it is
         self._follow_policy()
@@ -91,6 +92,8 @@ class Plan:
             remark, remark_size = "", 0
         self._cuts[candidate] = Cut(candidate, reason, remark)
         self._saved += candidate.saving - remark_size
+        while self._thinking_kept and self._thinking_kept[-1].position >= candidate.piece.position:
+            self._saved += thinking.saved_by_dropping(self._thinking_kept.pop(), self._timeline.format)
 
     def _cut_down_to(self, tokens: float, found: list[Candidate], reason: str, remark: str = "") -> None:
         for each in found:

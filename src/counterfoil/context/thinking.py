@@ -2,14 +2,17 @@
 
 from counterfoil.context.events import Transition
 from counterfoil.context.formats.anthropic import NO_CONTENT
-from counterfoil.context.pieces import Line, last_change
+from counterfoil.context.formats.base import Format, Path
+from counterfoil.context.pieces import Line, last_change, part_at
 from counterfoil.context.policy import Policy
+from counterfoil.context.sizes import size_of
 from counterfoil.context.timeline import Timeline
 from counterfoil.ledger import records
 from counterfoil.ledger.events import Notice, Scrubbed
 from counterfoil.ledger.journal import Writer
 from counterfoil.values import digest
 
+_PLACEHOLDER = {"type": "text", "text": NO_CONTENT}
 _REWRITTEN = "[Counterfoil] Some earlier text was removed from this conversation. Go on with your task."
 
 
@@ -22,6 +25,11 @@ def first_rewritable_round(timeline: Timeline, policy: Policy) -> int:
     return timeline.round_at(timeline.signed[-1].position).number + 1 if timeline.is_mid_turn else 0
 
 
+def saved_by_dropping(line: Line, format: Format) -> int:
+    size = sum(size_of(part_at(line.shown, path), format) for path in format.signed(line.shown))
+    return max(size - size_of(_PLACEHOLDER, format), 0)
+
+
 def drop_from(writer: Writer, position: int) -> None:
     """Take the signed blocks out of every reply from this position on."""
     timeline = writer.folded(Timeline)
@@ -30,17 +38,16 @@ def drop_from(writer: Writer, position: int) -> None:
             writer.append(_dropping(line, paths[-1]))
 
 
-def _dropping(line: Line, path: list[str | int]) -> Transition:
-    holder = line.shown[str(path[0])]
-    is_all = path == ["content", 0] and len(holder) == 1
+def _dropping(line: Line, path: Path) -> Transition:
+    is_all = path == ["content", 0] and len(line.shown["content"]) == 1
     return Transition(
         target=line.position,
         part="thinking",
         reason="stale_signature",
-        digest=digest(holder[path[1]] if path[1:] else holder),
+        digest=digest(part_at(line.shown, path)),
         previous=last_change(line),
         path=path,
-        value={"type": "text", "text": NO_CONTENT} if is_all else None,
+        value=_PLACEHOLDER if is_all else None,
     )
 
 

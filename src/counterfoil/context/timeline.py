@@ -1,7 +1,7 @@
 """The fold that makes the view. It reads events alone: no clock, tokenizer or setting."""
 
 from bisect import bisect_right
-from itertools import chain, takewhile
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -70,8 +70,8 @@ class Timeline(Fold):
         return self.rounds[bisect_right(self.rounds, position, key=attrgetter("start")) - 1]
 
     def instructions(self) -> list[Line]:
-        """The system messages that open the session, which no summary replaces."""
-        return list(takewhile(_is_instruction, self.rounds[0].asides))
+        """The system messages from before the first reply, which no summary replaces."""
+        return [line for line in self.rounds[0].asides if line.message.get("role") in ("system", "developer")]
 
     def apply(self, record: Record) -> None:
         position, self.last_ms, event = record
@@ -117,7 +117,7 @@ class Timeline(Fold):
         for index, wish in enumerate(self.format.wishes(said.message)):
             self.round.append(Ask((position, index), wish))
             self.latest[wish.id] = [twin for twin in self.round if twin.wish.id == wish.id]
-        self.done = said.message.get("role") == "assistant" and not self.round and not self.asides
+        self.done = self.format.may_end_turn(line.shown) and not self.round and not self.asides
 
     def _open_round(self, position: int, saw: int) -> None:
         # A notice that came while the model was replying was not in its request, so it follows the reply.
@@ -190,10 +190,6 @@ class Timeline(Fold):
         if round is not self.open:
             self._rendered[round.number] = round.render(self.format)
             self.meter.rewrite(round.number, size_of(self._rendered[round.number], self.format))
-
-
-def _is_instruction(line: Line) -> bool:
-    return line.message.get("role") in ("system", "developer")
 
 
 def _patched(whole: Any, path: Path, value: Any) -> Any:

@@ -70,6 +70,10 @@ class Anthropic(Format):
         source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
         return {"type": "image", "source": source}
 
+    def may_end_turn(self, message: Message) -> bool:
+        # The provider pauses a long turn at a call to one of its own tools, and goes on when asked again.
+        return not any(block.get("type") == "server_tool_use" for block in blocks_of(message)[-1:])
+
     def signed(self, message: Message) -> list[Path]:
         blocks = enumerate(blocks_of(message))
         return [["content", index] for index, block in blocks if block.get("type") in SIGNED]

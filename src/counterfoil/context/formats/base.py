@@ -87,6 +87,10 @@ class Format(ABC):
     def notice(self, text: str) -> Message:
         return {"role": "user", "content": text}
 
+    def may_end_turn(self, message: Message) -> bool:
+        """Whether a model that said this last, and asked for no call, has finished."""
+        return message.get("role") == "assistant"
+
     def needs_sequel(self, message: Message) -> bool:
         """Whether a provider refuses this item unless the model's next item follows it."""
         return False
