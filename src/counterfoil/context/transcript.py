@@ -47,12 +47,12 @@ class Transcript:
         if at is not None:
             return _copy(self._folded_until(at).messages())
         if commit:
-            return _copy(self._committed())
+            return _copy(self.committed())
         with self._journal.folded(Timeline) as timeline:
             return _copy(self._shown(timeline))
 
-    def _committed(self) -> list[Message]:
-        """Each time round, something is committed and the plan is made again, until it holds nothing."""
+    def committed(self) -> list[Message]:
+        """The view, sharing its dicts with the fold. Plans are made and committed until one holds nothing."""
         policy, summaries, may_prune = self._runner.policy, 0, self._runner.policy.prune
         while True:
             with self._answered() as timeline:
