@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any, Protocol
 
 from counterfoil.context.builtins import RECALL, RESOLVE_CALL
+from counterfoil.context.pieces import Ask
 from counterfoil.context.policy import Policy, ToolPolicy, for_tool, tool_policy
 from counterfoil.context.rounds import Rounds
-from counterfoil.context.timeline import Ask, Timeline
+from counterfoil.context.timeline import Timeline
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import calls, index, settling, wording
 from counterfoil.ledger.attempts import Attempt
