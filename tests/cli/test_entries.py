@@ -8,7 +8,7 @@ import pytest
 from counterfoil import Event
 from counterfoil.display import messages
 from counterfoil.display.entries import Entries
-from tests.support.chat import asks, user
+from tests.support.chat import asks, result, user
 from tests.support.unknown import cut_off
 
 
@@ -26,6 +26,14 @@ def test_rows_are_the_same_wherever_a_page_is_cut_and_a_slow_call_shows_both_end
     assert [entry.text for entry in whole if entry.title == "quick"] == ["done"] * 30
     for cut in range(0, end, 7):
         assert [*entries.between(0, cut), *entries.between(cut, end)] == whole
+
+
+def test_a_result_that_was_only_added_claims_no_duration_and_a_call_not_yet_made_stays_in_its_message(
+    store, session
+):
+    session.add(asks(("a", "first", {}), ("b", "second", {})), result("a", "done"))
+    message, call = Entries(store, session).between(0, session.position)
+    assert (message.text, call.title, call.seconds) == ("-> second", "first", None)
 
 
 def test_a_call_shows_where_it_stands_now(store, session):

@@ -46,7 +46,7 @@ def pages(location, picture):
         "timeline-end": ("/timeline", {**RUN, "until": "end"}),
         "timeline-replays": ("/timeline", {"session": "demo-kill"}),
         "event": ("/event", {**RUN, "at": call}),
-        "view": ("/view", {**RUN, "step": 28}),
+        "view": ("/view", {**RUN, "step": 25, "from": 34}),
         "view-start": ("/view", {**RUN, "step": 3}),
         "cost": ("/cost", RUN),
         "artifacts": ("/artifacts", RUN),

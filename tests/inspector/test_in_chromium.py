@@ -78,12 +78,12 @@ def test_an_imported_transcript_opens_from_the_list_of_sessions(page, inspector,
     expect(page.locator(".item")).to_have_count(1)
     page.get_by_role("link", name="Why does login fail?").click()
 
-    expect(page.locator(".timeline > li")).to_contain_text(["login fail", "read_log", "clock", "is wrong"])
+    expect(page.locator(".timeline > [id]")).to_contain_text(["login fail", "read_log", "clock", "is wrong"])
     expect(page.get_by_text("It is 2038.")).to_be_hidden()
     page.locator("summary", has_text="clock").click()
     expect(page.get_by_text("It is 2038.")).to_be_visible()
     page.get_by_role("link", name="Messages").click()
-    expect(page.locator(".timeline > li")).to_have_count(2)
+    expect(page.locator(".timeline > [id]")).to_have_count(2)
 
 
 def test_the_views_of_an_imported_transcript_are_stepped_through_by_button_and_key(page, inspector, imported):
@@ -234,6 +234,8 @@ def test_nothing_spills_out_of_a_narrow_window(page, inspector, store):
     for path in ("/", "/timeline", "/view", "/cost", "/artifacts", "/unknown"):
         page.goto(inspector.url(path, session=word))
         assert page.evaluate(SPILLS) == [], path
+    page.locator("h2").first.evaluate("heading => heading.style.whiteSpace = 'nowrap'")
+    assert page.evaluate(SPILLS), "the check itself must be able to fail"
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(page, inspector):

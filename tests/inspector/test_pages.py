@@ -134,6 +134,12 @@ def test_an_artifacts_pages_join_up_to_its_text(owner, store, text):
     assert "".join(line for page in pages for line in lines(page)) == text.replace("\n", "")
 
 
+def test_json_that_would_be_enormous_indented_is_shown_as_stored(owner, store):
+    text = "[" * 300 + "0," * 40_000 + "0" + "]" * 300
+    (line,) = lines(owner.get("/artifact", params={"handle": store.artifacts.put(text).handle}).text)
+    assert text.startswith(line)
+
+
 def test_paging_a_search_finds_every_match(owner, store):
     address = f"/artifact?handle={store.artifacts.put(numbered_log(1_200)).handle}&mode=regex&q=0+went"
     found = re.findall(r'title="Show it in place">(\d+)<', "".join(follow(owner, address, "next")))

@@ -19,13 +19,19 @@ from counterfoil.errors import CounterfoilError
 
 _ABOUT = """The durable record of an AI agent's tool calls.
 
-Commands:
 {commands}
 
 Examples:
   counterfoil demo
   counterfoil show --help
 """
+_GROUPS = {
+    "Start": ("demo", "wrap", "serve", "run"),
+    "Look": ("ui", "sessions", "show", "cat", "resolve"),
+    "Transcripts": ("import", "export", "replay"),
+    "Files and copies": ("undo", "drift", "snapshot", "restore", "fork"),
+    "Access": ("conversations", "token", "audit"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -81,7 +87,12 @@ def _overview(argv: list[str], modules: dict[str, Path]) -> NoReturn:
 
     # The summaries are read from the source, since importing every command would take seconds.
     docs = {name: ast.get_docstring(ast.parse(file.read_bytes())) or "" for name, file in modules.items()}
-    commands = "\n".join(f"  {name:<15}{doc.splitlines()[0]}" for name, doc in docs.items() if doc)
+    grouped = {name for names in _GROUPS.values() for name in names}
+    groups = {**_GROUPS, "Upkeep": tuple(name for name in docs if name not in grouped)}
+    commands = "\n\n".join(
+        "\n".join([f"{title}:", *(f"  {name:<15}{docs[name].splitlines()[0]}" for name in names)])
+        for title, names in groups.items()
+    )
     parser = Parser(
         prog="counterfoil",
         usage="counterfoil COMMAND [OPTIONS]",

@@ -1,4 +1,4 @@
-"""Open the inspector: what an agent did, what its model saw, what waits for you, and what it cost.
+"""Open the inspector: what an agent did and saw, what waits for you, and what it cost.
 
 It prints a link that logs you in, and serves this machine alone until you stop it.
 

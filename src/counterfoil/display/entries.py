@@ -79,7 +79,9 @@ class Entries:
             entry.remarks.append(f"attempt {attempt}")
         if outcome:
             entry.status = outcome.data.get("status", "completed")
-            entry.ended, entry.seconds = outcome.position, (outcome.at - intent.at).total_seconds()
+            entry.ended = outcome.position
+            if "owner" in data:  # or else it ran elsewhere, and both events were recorded afterwards
+                entry.seconds = (outcome.at - intent.at).total_seconds()
             self._give(entry, outcome.data["output"])
         if entry.status in (None, "unknown") and (call := self._now(data["ref"])):
             entry.status = call.status if call.attempt == (attempt or 1) else "interrupted"
@@ -129,7 +131,7 @@ class Entries:
     def _give(self, entry: Entry, output: dict[str, Any]) -> None:
         entry.parts = messages.parts({"role": "tool", "content": output.get("blocks") or output["text"]})
         entry.handles = [handle for handle in (output.get("handle"), *output.get("parts", ())) if handle]
-        entry.chars = len(output["text"])
+        entry.chars = sum(len(part.text) for part in entry.parts)
         if "handle" in output:
             try:
                 entry.chars = self._store.artifacts.info(output["handle"]).chars
@@ -161,6 +163,7 @@ def _less_started(message: Entry, started: set[int]) -> Iterator[Entry]:
     """The calls that have rows of their own are left out, and so is a message that holds nothing else."""
     indexes = count()
     rest = [part for part in message.parts if part.kind != "call" or next(indexes) not in started]
+    rest = [part for part in rest if part.text or part.kind != "thinking"]  # a signature alone
     if rest or not message.parts:
         yield replace(message, parts=rest)
 

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from counterfoil import CounterfoilError, Store
+from counterfoil import CounterfoilError, Session, Store
 from counterfoil.web.addresses import Site
 from counterfoil.web.guard import Guard
 from counterfoil.web.inspector.logins import Logins, same
@@ -50,6 +50,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_KEPT_SESSIONS = 8
 _FORM_BYTES = 1024 * 1024
 _STATUSES = {
     401: ("unauthenticated",),  # a wrong secret, which the guard counts. Showing none is no attempt.
@@ -82,6 +83,7 @@ class _Guard(Guard):
 class _Pages:
     def __init__(self, logins: Logins) -> None:
         self._logins = logins
+        self._recent: list[Session] = []
         self._static = {path: (files(__package__) / f"static{path}").read_bytes() for path in _STATIC}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -117,7 +119,12 @@ class _Pages:
         if method == "POST" and not same(given.pop("csrf", ""), login.csrf):
             store.audit.refused("inspect", "csrf")
             raise CounterfoilError("csrf", "The form is out of date. Nothing was changed. Reload its page.")
-        return ROUTES[method, path](Visit(store, path, given, login.csrf))
+        return ROUTES[method, path](Visit(store, path, given, login.csrf, self._keep))
+
+    def _keep(self, session: Session) -> None:
+        """What was folded from a session lasts while it is held, however many others the list opens."""
+        others = [kept for kept in self._recent if kept.name != session.name]
+        self._recent = [*others, session][-_KEPT_SESSIONS:]
 
 
 async def _form(request: Request) -> dict[str, str]:

@@ -83,10 +83,14 @@ def _indented(visit: Visit, info: Artifact) -> list[str] | None:
     ):
         return None
     try:
-        lines = json.dumps(json.loads(read(info.handle)), indent=2, ensure_ascii=False).split("\n")
+        pieces, chars = [], 0
+        for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(json.loads(read(info.handle))):
+            pieces.append(piece)
+            if (chars := chars + len(piece)) > 16 * _INDENTED_BYTES:  # deep nesting multiplies the size
+                return None
     except (ValueError, RecursionError):
         return None
-    most = _INDENTED_LINE_CHARS
+    lines, most = "".join(pieces).split("\n"), _INDENTED_LINE_CHARS
     return [
         line if len(line) <= most else f"{line[:most]}… {len(line) - most:,} more characters"
         for line in lines

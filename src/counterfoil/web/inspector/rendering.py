@@ -67,10 +67,10 @@ def _marked(text: str, found: str) -> Markup:
 
 
 def _opening(text: str, most: int) -> str:
-    """At most so many characters, and lines in proportion, ending with a line if that loses little."""
+    """At most so many characters, and lines in proportion, cut after a line or word if one is near."""
     start = "\n".join(text[:most].split("\n", most // 50)[: most // 50])
-    if len(start) == most < len(text) and (end := start.rfind("\n")) > most // 2:
-        return start[:end].rstrip()
+    if len(start) == most < len(text):
+        start = start[: next((end for end in map(start.rfind, "\n ") if end > most // 2), most)]
     return start.rstrip()
 
 
@@ -116,6 +116,7 @@ _environment.filters |= {
     "coloured": _coloured,
     "commas": lambda number: f"{number:,.0f}",
     "counted": words.counted,
+    "day": lambda moment: f"{(local := moment.astimezone()):%A}, {local.day} {local:%B %Y}",
     "duration": words.duration,
     "gist": words.gist,
     "json": lambda value: words.as_json(value, indent=2),

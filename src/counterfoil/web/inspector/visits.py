@@ -1,6 +1,6 @@
 """One request of someone who is logged in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ class Visit:
     path: str
     given: Mapping[str, str]  # the query, or the form
     csrf: str
+    keep: Callable[[Session], None]
 
     def text(self, name: str) -> str:
         return self.given.get(name, "")
@@ -39,7 +40,9 @@ class Visit:
 
     @cached_property
     def session(self) -> Session:
-        return self.store.session(self.text("session"), create=False)
+        session = self.store.session(self.text("session"), create=False)
+        self.keep(session)
+        return session
 
     @cached_property
     def unknown(self) -> list[Call]:

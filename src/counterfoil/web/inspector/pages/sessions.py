@@ -12,6 +12,7 @@ from counterfoil.web.inspector.visits import Visit
 
 _PAGE = 25
 _OPENING_EVENTS = 12
+_FROM_THE_HOST = ("<", "Caveat: The messages below")  # what Claude Code and Codex say in the user's name
 _ATTENTION = ("unknown", "suspended", "running")
 
 
@@ -39,7 +40,9 @@ def _subject(visit: Visit, name: str) -> str:
         return error.message
     for event in events:
         if event.kind == "message" and messages.speaker(event.data["message"]) == "user":
-            return messages.as_text(messages.parts(event.data["message"]))
+            text = messages.as_text(messages.parts(event.data["message"]))
+            if not text.startswith(_FROM_THE_HOST):
+                return text
     tools = dict.fromkeys(event.data["tool"] for event in events if event.kind == "intent")
     return f"Calls {', '.join(tools)}" if tools else ""
 

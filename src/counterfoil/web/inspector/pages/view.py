@@ -45,6 +45,7 @@ def view(visit: Visit) -> Response:
     first = max(len(history) - _PAGE, 0) if first is None else min(max(first - 1, 0), len(history))
     shown = range(first, min(first + _PAGE, len(history)))
     rows = {index: _row(visit.store, history, index) for index in {*shown, *sampled(len(history), _BARS)}}
+    bars = [rows[index] for index in sampled(len(history), _BARS)]
     return visit.session_page(
         "view",
         number=number,
@@ -52,7 +53,8 @@ def view(visit: Visit) -> Response:
         step=step,
         reply=_reply(session, step.position) if step else [],
         rows=[rows[index] for index in shown],
-        bars=[rows[index] for index in sampled(len(history), _BARS)],
+        bars=bars,
+        tallest=_full_height(bars),
         offset=first,
         page_size=_PAGE,
         total=len(history),
@@ -62,6 +64,12 @@ def view(visit: Visit) -> Response:
 def sampled(count: int, most: int) -> Sequence[int]:
     """Evenly spread indexes, with the first and the last."""
     return range(count) if count <= most else [n * (count - 1) // (most - 1) for n in range(most)]
+
+
+def _full_height(bars: list[_Row]) -> int:
+    """The size at which a bar reaches the top. A few enormous results must not flatten all the others."""
+    sizes = sorted(max(bar.whole_chars, bar.shown_chars, 1) for bar in bars) or [1]
+    return min(sizes[-1], 2 * sizes[len(sizes) * 9 // 10])
 
 
 def _reply(session: Session, position: int) -> list[messages.Part]:

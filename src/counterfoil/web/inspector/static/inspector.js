@@ -38,7 +38,7 @@ addEventListener("change", (event) => event.target.matches("[data-submits]") && 
 
 // What has not changed stays in place, so that open rows, selections, focus and half-written text survive.
 const asServed = new WeakMap();
-const STAYS = ".timeline > li, article[id]";
+const STAYS = ".timeline > [id], article[id]";
 
 function remember(within) {
   for (const part of within.querySelectorAll(`${STAYS}, [data-live]`)) asServed.set(part, part.outerHTML);
