@@ -134,10 +134,11 @@ class Catalog:
         content_type: str | None = None,
         lifetime: timedelta | None = None,
         handle: str | None = None,
+        is_irreplaceable: bool = False,
         **details: Any,
     ) -> Draft:
         """Take in the bytes, outside any transaction. `details` are label, kind, tool, server and session."""
-        new = self.new_body(self._within_limit(_pieces(data)))
+        new = NewBody(self.vault, self.tenant, self._within_limit(_pieces(data)), is_irreplaceable)
         body = new.body
         artifact = Artifact(
             handle=handle or f"cf_{random_name(13)}",

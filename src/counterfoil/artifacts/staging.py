@@ -4,6 +4,7 @@ A small body commits with the event that names it. A large one, and any that goe
 staged in short transactions, so that no writer waits on it. The event's transaction only gives it its hash.
 """
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -16,14 +17,22 @@ from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import MIB
 
+_log = logging.getLogger("counterfoil")
+
 _SMALL_CHUNKS = MIB // CHUNK_BYTES
 _TWIN = "SELECT id FROM bodies WHERE tenant = ? AND sha256 = ?"
 
 
 class NewBody:
-    """`publish` it in a transaction, and `close` it afterwards whatever happened."""
+    """`publish` it in a transaction, and `close` it afterwards whatever happened.
 
-    def __init__(self, vault: Vault, tenant: str, pieces: Iterable[bytes]) -> None:
+    One that `is_irreplaceable`, as the result of an effect is, stays in the database if its backend fails.
+    """
+
+    def __init__(
+        self, vault: Vault, tenant: str, pieces: Iterable[bytes], is_irreplaceable: bool = False
+    ) -> None:
+        self._is_irreplaceable = is_irreplaceable
         self._vault, self._db, self._tenant = vault, vault.db, tenant
         self._stager: int | None = None
         self._staged_id: int | None = None
@@ -41,20 +50,31 @@ class NewBody:
 
     def _stage(self, first: list[Chunk], rest: Iterator[Chunk]) -> StoredBody:
         self._stager = self._db.owners.claim()
-        chunks, tally, body_id = chain(first, rest), Tally(), 0
-        while batch := [tally.count(chunk) for chunk in islice(chunks, self._vault.batch_chunks)]:
+        chunks, tally, place = chain(first, rest), Tally(), self._vault
+        while batch := [tally.count(chunk) for chunk in islice(chunks, place.batch_chunks)]:
             compressed = [compress(chunk.data) for chunk in batch]
-            planned = self._vault.plan(compressed)
-            # Rows that a power loss takes are never published, and their objects are swept as strays.
-            with self._db.write(synced=False) as tx:
-                if body_id:
-                    self._update_staged(tx, "stager = stager")
-                else:
-                    body_id = self._insert(tx, None, self._stager, 0, 0, 0)
-                _insert_chunks(tx, body_id, batch, compressed, planned)
-            self._staged_id = body_id
-            self._vault.put(body_id, planned, compressed)
+            planned = place.plan(compressed)
+            body_id = self._stage_rows(batch, compressed, planned)
+            try:
+                place.put(body_id, planned, compressed)
+            except CounterfoilError as error:
+                if not self._is_irreplaceable:
+                    raise
+                _log.warning("A result is kept in the database instead. %s", error)
+                place = Vault(self._db)
+                self._stage_rows(batch, compressed, compressed)
         return StoredBody(self._vault, body_id, *tally.totals())
+
+    def _stage_rows(self, batch: list[Chunk], compressed: list[bytes], planned: list[bytes]) -> int:
+        # Rows that a power loss takes are never published, and their objects are swept as strays.
+        with self._db.write(synced=False) as tx:
+            if (body_id := self._staged_id) is None:
+                body_id = self._insert(tx, None, self._stager, 0, 0, 0)
+            else:
+                self._update_staged(tx, "stager = stager")
+            _insert_chunks(tx, body_id, batch, compressed, planned)
+        self._staged_id = body_id
+        return body_id
 
     def _find_damaged_twin(self) -> int | None:
         """A new handle must not share a body that has been lost. Ours then mends the old handles too."""
@@ -67,9 +87,8 @@ class NewBody:
             for _ in StoredBody(self._vault, twin[0], body.sha256, body.size_bytes, 0, 0).stream():
                 pass
         except CounterfoilError as error:
-            if error.code != "damaged":
-                raise
-            return int(twin[0])
+            if error.code == "damaged":
+                return int(twin[0])
         return None
 
     def _insert(self, tx: Transaction, sha256: bytes | None, stager: int | None, *sizes: int) -> int:
@@ -130,4 +149,5 @@ def _insert_chunks(
     for chunk, data, held in zip(chunks, compressed, planned, strict=True):
         offsets = (chunk.first_byte, chunk.first_char, chunk.first_line)
         rows.append((body_id, *offsets, checksum(offsets, data), held))
-    tx.run_many("INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?)", rows)
+    again = "ON CONFLICT (body, first_byte) DO UPDATE SET data = excluded.data"
+    tx.run_many(f"INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?) {again}", rows)

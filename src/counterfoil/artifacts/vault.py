@@ -17,7 +17,7 @@ from counterfoil.db import Database
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import MIB
 
-_POINTER = struct.Struct(">12sII")
+_POINTER = struct.Struct(">x12sII")  # no compressed chunk starts with a zero
 
 
 class _Pointer(NamedTuple):
@@ -83,8 +83,11 @@ class BackendVault(Vault):
 
     def fetch(self, body_id: int, held: Sequence[bytes]) -> Sequence[bytes | None]:
         chunks: list[bytes | None] = []
-        for name, together in groupby(map(_pointer, held), lambda pointer: pointer.name):
-            pointers = list(together)
+        for name, together in groupby(held, lambda data: _pointer(data).name):
+            if not name:  # it was stored while the backend was away
+                chunks += together
+                continue
+            pointers = [_pointer(data) for data in together]
             start, end = pointers[0].offset, pointers[-1].offset + pointers[-1].size
             with answering(self.backend):
                 data = self.backend.get(self._key(body_id, name), start, end - start) if end > start else None
@@ -95,8 +98,10 @@ class BackendVault(Vault):
 
     def _keys_of(self, body_id: int) -> set[str]:
         with self.db.read() as tx:
-            rows = tx.all("SELECT data FROM chunks WHERE body = ?", body_id)
-        return {self._key(body_id, _pointer(held).name) for (held,) in rows}
+            rows = tx.all(
+                "SELECT data FROM chunks WHERE body = ? AND length(data) = ?", body_id, _POINTER.size
+            )
+        return {self._key(body_id, name) for (held,) in rows if (name := _pointer(held).name)}
 
     def discard(self, body_id: int) -> None:
         for key in self._keys_of(body_id):
@@ -120,7 +125,7 @@ class BackendVault(Vault):
 
 
 def _pointer(held: object) -> _Pointer:
-    if isinstance(held, bytes) and len(held) == _POINTER.size:
+    if isinstance(held, bytes) and len(held) == _POINTER.size and held[0] == 0:
         return _Pointer(*_POINTER.unpack(held))
     return _Pointer(b"", 0, 0)
 

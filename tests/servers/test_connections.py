@@ -1,0 +1,227 @@
+"""Reaching PostgreSQL: URLs, passwords, forks, and replies that never come."""
+
+import logging
+import secrets
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import counterfoil
+from counterfoil import CounterfoilError, Limits
+from tests.support.cli import cli
+from tests.support.crashes import exit_status, forked
+from tests.support.proxy import Proxy
+from tests.support.workers import until
+
+
+def said(text):
+    return {"role": "user", "content": text}
+
+
+def warm(session):
+    """Enough calls for the session to guess."""
+    for number in range(3):
+        session.call("warm", dict, {"number": number}, id=secrets.token_hex())
+    return session
+
+
+@pytest.fixture
+def proxy(postgres):
+    with Proxy(postgres.port) as relay:
+        yield relay
+
+
+def strike(proxy, fault, mark, nth=1):
+    seen = []
+
+    def on_request(data):
+        if mark in data:
+            seen.append(data)
+            return fault if len(seen) == nth else None
+        return None
+
+    proxy.on_request = on_request
+    return seen
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("event", [b"intent", b"outcome", b"delivered"])
+@pytest.mark.parametrize("fault", ["lose reply", "lose request"])
+def test_a_commit_that_is_cut_off_is_recorded_once(postgres, proxy, fault, event, is_warm):
+    with counterfoil.open(proxy.before(postgres.schema())) as store:
+        session, sent = store.session("run"), []
+        start = warm(session).position if is_warm else session.position
+        struck = strike(proxy, fault, b"\x00%c%s" % (len(event), event))
+        assert session.call("send", lambda: sent.append(1) or "ok", id="a").value == "ok"
+        assert struck and sent == [1]
+        kinds = [each.kind for each in session.events(after=start)]
+        assert kinds[:3] == ["intent", "outcome", "delivered"] and set(kinds[3:]) <= {"delivered"}
+        assert store.check().problems == []
+
+
+def test_a_commit_that_arrives_after_it_was_looked_up_is_barred(postgres, proxy):
+    with counterfoil.open(proxy.before(postgres.schema())) as store, store._ledger.db.read() as tx:
+        strike(proxy, "hold request", b"straggler")
+        with store._ledger.db.write() as writing:
+            writing.queue("INSERT INTO bodies VALUES (DEFAULT, 'straggler', NULL, NULL, 0, 0, 0)")
+        proxy.let_go.set()
+        assert proxy.held_was_answered.wait(60)
+        assert tx.all("SELECT tenant FROM bodies") == [("straggler",)]
+
+
+def test_a_commit_that_cannot_be_looked_up_starts_no_effect(postgres, proxy):
+    with counterfoil.open(proxy.before(postgres.schema()), limits=Limits(busy_seconds=0.3)) as store:
+        session, sent = store.session("run"), []
+
+        def then_nothing(data):
+            if b"\x06intent" in data:
+                proxy.on_request = lambda data: "lose request"
+                return "lose reply"
+            return None
+
+        proxy.on_request = then_nothing
+        with pytest.raises(CounterfoilError) as refusal:
+            session.call("send", lambda: sent.append(1), key="k")
+        assert (refusal.value.code, sent) == ("commit_unknown", [])
+        with pytest.raises(CounterfoilError) as refusal:
+            session.view()
+        assert refusal.value.code == "unavailable"
+        proxy.on_request = lambda data: None
+        session.add(said("back"))
+
+
+def test_a_call_in_a_calm_session_takes_three_round_trips(postgres, proxy):
+    with counterfoil.open(proxy.before(postgres.schema())) as store:
+        session, lease_id = warm(store.session("run")), store._ledger.db.owners._current.id
+        requests = []
+        proxy.on_request = lambda data: requests.append(data) if b"%d" % lease_id not in data else None
+        session.call("send", dict, {"to": "a"}, id="a", key="k")
+        assert len(requests) == 3
+
+
+@pytest.mark.sqlite
+@pytest.mark.postgresql
+def test_a_wrong_guess_changes_no_answer(location):
+    with counterfoil.open(location) as one, counterfoil.open(location) as other:
+        session, sent = one.session("run"), []
+        other.session("elsewhere").call("send", lambda: "first", key="k")
+        assert warm(session).call("send", lambda: sent.append(1), key="k").value == "first"
+        warm(session)
+        other.session("run").call("send", lambda: "theirs", id="a")
+        assert session.call("send", lambda: sent.append(1), id="a").value == "theirs"
+        warm(session)
+        other.delete("run")
+        with pytest.raises(CounterfoilError, match="deleted"):
+            session.call("send", lambda: sent.append(1))
+        assert sent == []
+
+
+def test_a_worker_forgets_events_that_the_server_has_lost(postgres):
+    url = postgres.schema()
+    with counterfoil.open(url) as store, counterfoil.open(url) as other:
+        session = store.session("run")
+        session.add(said("lost in a failover"))
+        with other._ledger.db.write() as tx:
+            ((lost_ms,),) = tx.all("DELETE FROM events WHERE position = 2 RETURNING at_ms")
+            tx.run("UPDATE sessions SET head = 1")
+        with other._ledger.db.read() as tx:
+            until(lambda: tx.now_ms() > lost_ms)
+        other.session("run").add(said("written since"))
+        assert session.view() == [said("written since")]
+
+
+def test_parent_and_child_both_go_on_after_a_fork(postgres):
+    with counterfoil.open(postgres.schema()) as store:
+        session = store.session("run")
+
+        def work(who):
+            for number in range(20):
+                assert (
+                    session.call("echo", lambda text: text, {"text": f"{who}{number}"}).value
+                    == f"{who}{number}"
+                )
+
+        def child():
+            work("child")
+            store.close()
+
+        with session.begin("held") as held:
+            pid = forked(child)
+            work("parent")
+            assert exit_status(pid) == 0
+            assert [call.key for call in store.calls(status="running")] == [held.key]
+        assert len(store.calls(status="completed")) == 40
+
+
+def test_many_threads_share_few_connections(postgres, postgres_url):
+    with counterfoil.open(postgres_url) as store, ThreadPoolExecutor(60) as threads:
+        calls = threads.map(lambda n: store.session(f"s{n}").call("t", lambda: n).value, range(60))
+        assert list(calls) == list(range(60))
+        with store._ledger.db.read() as tx:
+            assert tx.one("SELECT sessions FROM pg_stat_database WHERE datname = current_database()")[0] <= 14
+
+
+def test_two_writers_that_deadlock_both_commit(postgres):
+    with counterfoil.open(postgres.schema()) as store, ThreadPoolExecutor(2) as threads:
+        db, holding = store._ledger.db, set()
+
+        def write(first, second):
+            with db.write() as tx:
+                tx.lock(first)
+                tx.run("INSERT INTO meta VALUES (?, '')", first.decode())
+                holding.add(first)
+                until(lambda: len(holding) == 2)
+                tx.lock(second)
+
+        list(threads.map(write, [b"a", b"b"], [b"b", b"a"]))
+        with db.read() as tx:
+            assert tx.all("SELECT name FROM meta WHERE value = '' ORDER BY name") == [("a",), ("b",)]
+
+
+@pytest.mark.parametrize(
+    ("url", "code"),
+    [
+        ("postgresql://agent:hunter2@{at}/postgres", "unavailable"),
+        ("postgresql://agent@{at}/postgres?password=hunter2", "unavailable"),
+        ("postgresql://agent:x@hunter2@{at}/postgres", "bad_location"),
+        ("postgresql://agent:12/hunter2@{at}/postgres", "bad_location"),
+        ("postgresql://agent:hunter2%zz@{at}/postgres", "bad_location"),
+        ("postgresql://agent:hunter2@{at}/postgres?nonsense=1", "bad_location"),
+        ("postgresql://agent:hunter2@{at}/postgres?schema=a;b", "bad_location"),
+        ("mysql://agent:hunter2@{at}/postgres", "bad_location"),
+        ("host=127.0.0.1 password=hunter2", "bad_location"),
+    ],
+)
+def test_no_refusal_and_no_log_shows_the_password(postgres, caplog, url, code):
+    url = url.format(at=f"127.0.0.1:{postgres.port}")
+    with caplog.at_level(logging.DEBUG), pytest.raises(CounterfoilError) as refusal:
+        counterfoil.open(url)
+    assert refusal.value.code == code
+    assert "hunter2" not in "".join(traceback.format_exception(refusal.value)) + caplog.text
+
+
+def test_the_environment_names_the_store_and_its_location_has_no_password(postgres, monkeypatch):
+    monkeypatch.setenv(
+        "COUNTERFOIL_STORE", url := postgres.schema().replace("postgresql:", "postgresql+psycopg:")
+    )
+    with counterfoil.open() as store:
+        store.session("from the library")
+        assert store.location == url.replace(f":{postgres.password}", "").replace("+psycopg", "")
+    assert "from the library" in cli("sessions", store=url).out
+
+
+def test_a_store_shares_a_database_with_tables_of_the_same_names(postgres, postgres_url):
+    with postgres.connect(postgres_url.rpartition("/")[2]) as connection:
+        connection.execute("CREATE TABLE sessions (theirs int); CREATE TABLE events (theirs int)")
+    with counterfoil.open(postgres_url) as store:
+        store.session("run").add(said("hello"))
+    with pytest.raises(CounterfoilError, match="tables of another program"):
+        counterfoil.open(f"{postgres_url}?schema=public")
+
+
+def test_a_server_that_would_not_sync_is_made_to(postgres):
+    with counterfoil.open(f"{postgres.schema()}&options=-csynchronous_commit%3Doff") as store:
+        warm(store.session("run"))
+        with store._ledger.db.write() as tx:
+            assert tx.one("SHOW synchronous_commit") == ("on",)
