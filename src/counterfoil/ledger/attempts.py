@@ -75,6 +75,7 @@ class Attempt:
             tool=request.tool,
             server=request.server,
             session=journal.name,
+            is_irreplaceable=True,
         )
         self.result = state if isinstance(state, Result) else None
         self.key = state.intent.ref if isinstance(state, Start) else state.key

@@ -40,7 +40,7 @@ class Stub(NamedTuple):
 class Outputs:
     """Turns one call's results into `Output`s, and holds their artifacts until `publish`."""
 
-    def __init__(self, catalog: Catalog, inline_chars: int, *, tool: str, **source: str | None) -> None:
+    def __init__(self, catalog: Catalog, inline_chars: int, *, tool: str, **source: Any) -> None:
         self._catalog, self._inline_chars, self._tool, self._source = catalog, inline_chars, tool, source
         self._drafts: list[Draft] = []
         self._parts: list[str] = []
