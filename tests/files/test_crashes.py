@@ -156,3 +156,15 @@ def test_recovery_after_a_scrub_writes_no_mark(tmp_path):
         left = tree(crash.root / "files")
         assert left.keys() == secret.keys()
         assert all(data.replace(b"new\n", b"") == secret[name] for name, data in left.items())
+
+
+def test_an_edit_whose_reply_was_lost_can_be_made_anew_once_the_session_has_reversed_it(tmp_path):
+    def workload(root, note):
+        workspace = counterfoil.open(root / "store").session("s").workspace(checks={"dies": "kill -9 $PPID"})
+        edit(workspace, *INSERTS, verify="dies")
+
+    with counterfoil.open((crash := run(tmp_path, workload, prepare=reading(BEFORE))).location) as store:
+        workspace = store.session("s").workspace(checks={"dies": "true"})
+        workspace.undo()
+        assert edit(workspace, *INSERTS, verify="dies").data["applied"]
+    assert not crash.finished and tree(crash.root / "files") == EDITED

@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from obstore.store import LocalStore, MemoryStore, from_url
 
 import counterfoil
 from counterfoil import CounterfoilError, DriftError, Mount
+from tests.support.crashes import in_child
 from tests.support.files import change, edit, fill, kinds, refusal
 from tests.support.mounts import bucket
 
@@ -201,3 +203,22 @@ def test_an_edit_on_s3_that_is_killed_after_either_put_is_applied_once(tmp_path,
             assert data.files() == left
             if last == "b":
                 assert edit(workspace, change("a", "a", "a+"), change("b", "b", "b+")).replayed
+
+
+def test_artifacts_under_a_mounted_bucket_look_as_if_they_were_not_there(location, s3):
+    data = bucket(s3, versioned=False)
+    with counterfoil.open(location, artifacts=f"{data.location}/artifacts") as store:
+        workspace = store.session("s").workspace({"/m": data.location})
+        workspace.write("own", "x")
+        stored = next(name for name in data.files() if name != "own")
+        assert workspace.list() == ["own"]
+        assert (refusal(workspace.read, stored), refusal(workspace.delete, stored)) == (
+            "not_found",
+            "store_path",
+        )
+
+
+def test_a_forked_child_is_refused_where_it_would_hang(session, s3):
+    workspace = session.workspace({"/m": bucket(s3, versioned=False).location})
+    workspace.write("f", "x")
+    assert in_child(lambda: os._exit(refusal(workspace.read, "f") != "not_supported")) == 0

@@ -1,6 +1,7 @@
 """S3, and the other object stores that obstore speaks to."""
 
 import errno
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ _RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
 _SCHEMES = {"S3Store": ("s3", "bucket"), "GCSStore": ("gs", "bucket"), "AzureStore": ("az", "container_name")}
 _SERVERS_WORD = re.compile(r"<Code>(\w+)</Code>")
 _CAUSE_CHARS = 200
+_first_user: list[int] = []  # a process id
 
 
 def from_url(url: str, options: Mapping[str, Any]) -> Any:
@@ -106,6 +108,9 @@ def _tokens(meta: Mapping[str, Any]) -> tuple[str | None, str | None]:
 
 @contextmanager
 def _translated() -> Iterator[None]:
+    _first_user[:] = _first_user or [os.getpid()]
+    if _first_user != [os.getpid()]:  # obstore's threads did not come along, so a request would never end
+        raise failure(errno.ENOTSUP, cause="obstore cannot be used after a fork, so start workers with spawn")
     try:
         yield
     except (exceptions.InvalidPathError, ValueError) as error:

@@ -22,7 +22,7 @@ class Caller:
 
     files: SessionFiles
     dispatch: Callable[[tools.Arguments], Reply]
-    retried: Callable[[str], Reply | None]
+    retried: Callable[[str, bool], Reply | None]
 
     def call(self, tool: str, arguments: Arguments, id: str | None, key: str | None) -> Reply:
         try:
@@ -36,16 +36,17 @@ class Caller:
             if attempt.result:
                 return self._answered(attempt.result, is_keyed=bool(key))
             with attempt.current():
-                reply = self._reply(tool, arguments)
+                reply = self.reply(tool, arguments, is_keyed=bool(key))
             end = attempt.fail if reply.is_error else attempt.complete
             result = end(reply.outcome, content=reply.text)
         return reply if result.code else replace(reply, text=result.text)
 
-    def _reply(self, tool: str, arguments: Arguments) -> Reply:
+    def reply(self, tool: str, arguments: Arguments, *, is_keyed: bool = False) -> Reply:
+        """Run the tool of the call that has begun."""
         call = current_call()
         try:
             # A call that was cut off may come again long after the window for retries has closed.
-            reply = self.retried(call.key) if call.attempt > 1 and call.key else None
+            reply = self.retried(call.key, is_keyed) if call.attempt > 1 and call.key else None
             reply = reply or self.dispatch(
                 tools.parsed_call(tool, parsed_arguments(arguments, self.files.ledger.limits.json_depth))
             )
@@ -57,7 +58,7 @@ class Caller:
 
     def _answered(self, result: Result, *, is_keyed: bool) -> Reply:
         try:
-            if is_keyed and (reply := self.retried(result.key)):
+            if is_keyed and (reply := self.retried(result.key, True)):
                 return _fit_to_send(reply)
             outcome = result.value
         except CounterfoilError as error:
@@ -78,7 +79,7 @@ class Function:
         self.counterfoil_declared = {"effect": _effect(tool)}
 
     def __call__(self, /, **arguments: Any) -> str:
-        reply = self._caller._reply(self._tool, arguments)
+        reply = self._caller.reply(self._tool, arguments)
         if reply.is_error:
             raise Refusal(reply.status, reply.code or reply.status, reply.text)
         return reply.text

@@ -64,7 +64,7 @@ class Editor:
             receipt, text, applied=True, replayed=False, prior_applied=bool(earlier), **said
         )
 
-    def retried(self, call: str) -> Reply | None:
+    def retried(self, call: str, is_keyed: bool) -> Reply | None:
         """Judge a call that comes again by the receipt that it left, in this session or, by key, another."""
         self.committer.recover()
         with self.ledger.db.read() as tx:
@@ -75,7 +75,7 @@ class Editor:
             if earlier:
                 with self.committer.locked(self._places(earlier)):
                     differing = self._differing(earlier, _Files(self.reader))
-                return self._replay(earlier, differing, None)
+                return self._replay(earlier, differing, None) if is_keyed or not differing else None
         return None
 
     @contextmanager

@@ -11,7 +11,7 @@ from counterfoil.ledger.sessions import Ledger
 from counterfoil.workspace.local import LocalStorage
 from counterfoil.workspace.memory import MemoryClient
 from counterfoil.workspace.mounts import Mount, Storage
-from counterfoil.workspace.paths import is_path, without_credentials
+from counterfoil.workspace.paths import is_path, within, without_credentials
 
 _IN_MEMORY = ("memory:", "memory://")
 _BUCKETS = ("s3://", "s3a://")
@@ -28,7 +28,10 @@ def open_storage(ledger: Ledger, mount: Mount) -> tuple[Storage, bool]:
     from counterfoil.workspace.objects import ObjectStorage
 
     is_whole = isinstance(location, str) and location.rstrip("/") == client.location and not mount.options
-    return ObjectStorage(client, ledger.db, ledger.limits), is_whole
+    closed = within(without_credentials(ledger.catalog.vault.name), client.location)
+    if closed == "":
+        raise _part_of_the_store(client.location)
+    return ObjectStorage(client, closed, ledger.db, ledger.limits), is_whole
 
 
 def _client(location: Any, mount: Mount) -> Any:
@@ -104,9 +107,7 @@ def _local(ledger: Ledger, text: str) -> LocalStorage:
         raise bad_mount(f"{text!r} is not a directory. Create it, or name another.")
     root = Path(text).expanduser().resolve()
     if is_in_store(ledger, root):
-        raise bad_mount(
-            f"{text} is part of the store, which is closed to file tools. Put the store elsewhere."
-        )
+        raise _part_of_the_store(text)
     return LocalStorage(str(root), closed_directories(ledger), ledger.limits)
 
 
@@ -121,6 +122,12 @@ def closed_directories(ledger: Ledger) -> list[Path]:
     artifacts = ledger.catalog.vault.name  # a location
     tops = (ledger.db.directory, Path(artifacts) if artifacts.startswith("/") else None)
     return [top for top in tops if top and top.is_dir()]
+
+
+def _part_of_the_store(location: str) -> CounterfoilError:
+    return bad_mount(
+        f"{location} is part of the store, which is closed to file tools. Put the store elsewhere."
+    )
 
 
 def bad_mount(message: str) -> CounterfoilError:

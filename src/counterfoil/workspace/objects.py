@@ -15,7 +15,7 @@ from counterfoil.limits import Limits
 from counterfoil.values import to_bytes
 from counterfoil.workspace.failures import about, failure
 from counterfoil.workspace.mounts import Changed, Content, Entry, Fingerprint, Swap, hash_of
-from counterfoil.workspace.paths import joined
+from counterfoil.workspace.paths import joined, within
 
 _LOCK_SLOTS = 256
 
@@ -40,7 +40,10 @@ class Client(Protocol):
 
 
 class ObjectStorage:
-    def __init__(self, client: Client, db: Database, limits: Limits) -> None:
+    """`closed` is the path, if there is one, under which the store keeps its artifacts."""
+
+    def __init__(self, client: Client, closed: str | None, db: Database, limits: Limits) -> None:
+        self._closed = closed
         self._client, self._db, self._limits = client, db, limits
         self.location, self.caveat, self.keeps_revisions = (
             client.location,
@@ -59,7 +62,12 @@ class ObjectStorage:
             return content
 
     def _get(self, path: str, revision: str | None = None) -> Content | None:
+        self._admit(path)
         return self._client.get(path, revision, self._limits.edit_file_bytes)
+
+    def _admit(self, path: str) -> None:
+        if self._closed and within(path, self._closed) is not None:
+            raise failure(errno.EXDEV)
 
     def differences(self, known: Mapping[str, Fingerprint]) -> Iterable[tuple[str, Fingerprint | None]]:
         pool = ThreadPoolExecutor(max(self._limits.drift_requests, 1))
@@ -78,14 +86,15 @@ class ObjectStorage:
                     return known
                 content = self._get(path)
         except OSError as error:
-            if error.errno not in (errno.EFBIG, errno.EISDIR, errno.EINVAL):
+            if error.errno not in (errno.EFBIG, errno.EISDIR, errno.EINVAL, errno.EXDEV):
                 raise
             return None
         return content.fingerprint if content else None
 
     def entries(self, path: str) -> list[Entry]:
         with about(path):
-            entries = self._client.entries(path)
+            self._admit(path)
+            entries = [each for each in self._client.entries(path) if joined(path, each.name) != self._closed]
             if path and not entries:
                 raise failure(errno.ENOTDIR if self._is_file(path) else errno.ENOENT)
             return entries
