@@ -1,21 +1,8 @@
-from functools import cache
-
 import pytest
 
 import counterfoil
-from tests.support.frameworks import FRAMEWORKS, agent_class, steps
+from tests.support.frameworks import FRAMEWORKS, warm
 from tests.support.frameworks.kills import Shop
-
-
-@cache
-def warm(framework):
-    """One run here, so that no forked process pays for the framework's late imports."""
-
-    def look() -> str:
-        return "seen"
-
-    agent_class(framework)(script=steps([("look", {})], "Done."), tools=[look]).run()
-    return agent_class(framework)
 
 
 @pytest.fixture(params=FRAMEWORKS)

@@ -8,7 +8,6 @@ from typing import Annotated
 import pytest
 from langchain.agents import AgentState, create_agent, middleware
 from langchain.agents.structured_output import ToolStrategy
-from langchain.mcp import MCPAdapter
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -209,7 +208,10 @@ def test_a_history_that_other_middleware_summarised_is_not_put_back(build, tools
     assert (max(map(len, requests)), len(shop.effects)) == (3, 4)
 
 
+@pytest.mark.filterwarnings("ignore:`langchain.mcp` is in beta")
 def test_tools_from_an_mcp_server_are_guarded(build, shop, store):
+    from langchain.mcp import MCPAdapter
+
     script = Script([PAY, ("report", {})], "Done.")
 
     async def twice():

@@ -10,6 +10,7 @@ from agents import Agent, RunConfig, Runner, RunState, function_tool, handoff
 from agents.extensions.handoff_filters import remove_all_tools
 from agents.mcp import MCPServerStdio
 from agents.testing import ScriptedModel, assistant_message
+from agents.tool_context import ToolContext
 from openai import AsyncOpenAI
 from openai.types import responses
 
@@ -104,6 +105,29 @@ def test_an_agent_used_as_a_tool_waits_for_an_approval(run, tools, shop, store):
     state = asyncio.run(RunState.from_json(agent, paused))
     state.approve(*state.get_interruptions())
     assert (run(agent, state).final_output, shop.effects) == ("Helped.", ["mailed ann", "paid 5"])
+
+
+def test_a_tool_may_pass_its_configuration_to_a_run_of_its_own(run):
+    @function_tool
+    async def consult(context: ToolContext) -> str:
+        return (
+            await Runner.run(agent_of(Script("Advice.")), "Well?", run_config=context.run_config)
+        ).final_output
+
+    run(agent_of(script := Script([("consult", {})], "Done."), [consult]))
+    assert script.results == ["Advice."]
+
+
+def test_a_message_that_a_guardrail_stopped_is_not_sent_later(run):
+    @agents.input_guardrail
+    def screen(context, agent, input):
+        return agents.GuardrailFunctionOutput(None, tripwire_triggered=input == "Forbidden.")
+
+    agent = agent_of(script := Script("Done."), input_guardrails=[screen])
+    with pytest.raises(agents.InputGuardrailTripwireTriggered):
+        run(agent, "Forbidden.")
+    run(agent, "Allowed.")
+    assert script.requests[-1] == [chat.user("Allowed.")]
 
 
 def test_a_rejected_call_is_recorded_as_denied(run, tools, store):

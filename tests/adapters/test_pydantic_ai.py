@@ -1,6 +1,7 @@
 """What is Pydantic AI's own."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 from anthropic import AsyncAnthropic
@@ -17,23 +18,25 @@ from pydantic_ai import (
     ToolReturn,
     UnexpectedModelBehavior,
 )
-from pydantic_ai.capabilities import ProcessHistory
+from pydantic_ai.capabilities import Capability, ProcessHistory
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from counterfoil import Policy
 from counterfoil.adapters.pydantic_ai import Counterfoil
+from tests.support.chat import user
 from tests.support.frameworks.doubles import (
     LARGE,
     PNG,
     Receipt,
     Script,
+    Stop,
     assert_mcp_tools_were_guarded,
     mcp_server,
     stop,
 )
-from tests.support.frameworks.kills import MAIL, PAY
+from tests.support.frameworks.kills import MAIL, PAY, SHIP
 from tests.support.frameworks.on_pydantic_ai import scripted
 from tests.support.providers import Provider, thinking_after
 
@@ -152,6 +155,37 @@ def test_a_history_that_a_processor_trimmed_is_not_put_back(run, shop):
     run(ask, shop.tools, capabilities=[trim])
     run(Script(stop), shop.tools, capabilities=[trim])
     assert (sizes, len(shop.effects)) == ([1, 3, 3, 3], 3)
+
+
+def test_a_resumed_run_sends_what_an_unbroken_run_would_have(resumed, shop):
+    def sent(plan):
+        def ask(request, tools):  # the framework's notes on what it has loaded are not the user's words
+            return Script(*plan)([user("Go."), *(m for m in request if m["role"] != "user")], tools)
+
+        model, requests = scripted(ask), []
+
+        async def watched(history, info):
+            parts = [(part.part_kind, getattr(part, "content", None)) for m in history for part in m.parts]
+            requests.append((parts, info.instructions, sorted(tool.name for tool in info.function_tools)))
+            return await respond(history, info)
+
+        respond, model.function = model.function, watched
+        shipping = Capability(id="shipping", description="Ships.", tools=shop.tools[2:], defer_loading=True)
+        capabilities = [shipping, Counterfoil(resumed())]
+        agent = Agent(
+            model,
+            tools=shop.tools[:2],
+            system_prompt="Hello.",
+            instructions="Be brief.",
+            capabilities=capabilities,
+        )
+        with suppress(Stop):
+            asyncio.run(agent.run("Go."))
+        return requests[-1]
+
+    plan = [PAY], [("load_capability", {"id": "shipping"})], [SHIP]
+    assert sent([*plan, stop]) == sent([*plan, "Done."])
+    assert shop.effects == ["paid 5", "shipped 1"]
 
 
 def test_tools_from_an_mcp_server_are_guarded(run, shop, store):

@@ -3,15 +3,17 @@
 import asyncio
 import re
 import threading
+from contextlib import suppress
 
 import httpx
 import pytest
 
 import counterfoil
 from counterfoil import Policy
-from tests.support.chat import results_in
+from tests.support.chat import results_in, says
 from tests.support.crashes import die
-from tests.support.frameworks import PAUSED, steps
+from tests.support.frameworks import PAUSED, calls, steps
+from tests.support.frameworks.doubles import PNG_URL
 from tests.support.frameworks.kills import MAIL, PAY, after_the_effect, killed
 
 PAYS = steps([PAY], "Done.")
@@ -176,6 +178,37 @@ def test_the_file_tools_edit_once_across_a_kill(start, tmp_path):
     assert {"recall", "read_file", "write_file", "undo_edit"} <= set(agent.offered)
 
 
+@pytest.mark.parametrize(
+    ("value", "told"),
+    [("left\0right \ud83d", "left\0right \ufffd"), ("", ""), (object(), "object")],
+    ids=["not-unicode", "empty", "not-json"],
+)
+def test_an_odd_result_is_completed_and_sent_as_valid_text(start, store, value, told):
+    def send():
+        return value
+
+    with suppress(Exception):  # the framework may refuse it, or else the script ends
+        start(steps([("send", {})]), [send]).run()
+    agent = start(steps([("send", {})], "Done."), [send])
+    assert (agent.run(), told in results_in(agent.requests[-1])[0]) == ("Done.", True)
+    assert [(call.status, call.attempt) for call in store.calls()] == [("completed", 1)]
+
+
+def test_text_that_is_not_unicode_is_mended_the_first_time_too(start):
+    def read() -> str:
+        return "half \ud83d"
+
+    agent = start(steps([("read", {})], "Done."), [read])
+    agent.run()
+    assert results_in(agent.requests[-1]) == ["half \ufffd"]
+
+
+@pytest.mark.parametrize("framework", ["openai-agents", "pydantic-ai"])  # LangChain parses them in the model
+def test_arguments_that_were_cut_off_run_nothing_and_leave_every_request_valid(start, shop):
+    agent = start(steps([("pay", '{"amount": 5')], [PAY], "Done."))
+    assert (agent.run(), shop.effects) == ("Done.", ["paid 5"])
+
+
 def test_an_agents_own_recall_keeps_its_name(start):
     def recall() -> str:
         return "my own"
@@ -199,6 +232,21 @@ def test_old_arguments_are_archived_in_what_is_sent(start):
     agent = start(steps(*plan, "Done."), [save], policy=Policy(archive_arguments=True))
     agent.run()
     assert "cf_" in agent.requests[-1][1]["tool_calls"][0]["function"]["arguments"]
+
+
+def test_an_old_image_is_archived_and_recalled_as_an_image(start):
+    def recall_it(request):
+        handle = re.search(r"cf_\w+", request[0]["content"])
+        return [("recall", {"handle": handle[0]})] if handle else [PAY]
+
+    def script(request):
+        is_recalled = any("<image>" in result for result in results_in(request))
+        return says("Seen.") if is_recalled or len(request) > 20 else calls(*recall_it(request))
+
+    agent = start(script, policy=Policy(prune_over_tokens=500))
+    agent.run(agent.picture(PNG_URL))
+    assert agent.requests[0][0]["content"] == "<image>" != agent.requests[-1][0]["content"]
+    assert results_in(agent.requests[-1])[-1].endswith("<image>")
 
 
 @pytest.mark.parametrize("effect", ["write", "idempotent"])

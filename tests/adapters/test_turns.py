@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from counterfoil import CounterfoilError, Policy
+from counterfoil import CounterfoilError, Policy, aio
 from tests.support.chat import results_in, says, user
 from tests.support.crashes import die
 from tests.support.frameworks import prompts_in, steps
@@ -111,6 +111,27 @@ def test_with_a_store_a_run_that_names_no_conversation_is_refused(start, store, 
     assert shop.effects == []
 
 
+@pytest.mark.parametrize(
+    ("given", "code"),
+    [
+        (lambda store: {"session": "run"}, "invalid_input"),
+        (lambda store: {"session": store.session("claude", format="anthropic")}, "format_mismatch"),
+        (lambda store: {"options": {"policy": Policy()}}, "invalid_input"),
+    ],
+    ids=["a-name", "another-format", "a-second-policy"],
+)
+def test_a_wrong_argument_is_refused_before_the_model_is_asked(start, store, given, code):
+    agent = start(PAYS, **given(store))
+    with pytest.raises(CounterfoilError) as refused:
+        agent.run()
+    assert (refused.value.code, agent.requests) == (code, [])
+
+
+def test_an_async_session_serves_as_well(start, store):
+    start(PAYS, session=aio.Session(store.session("other"))).run()
+    assert store.session("other").done
+
+
 def test_a_run_that_failed_at_the_model_goes_on_in_the_same_process(start, shop):
     agent = start(steps([PAY], lambda _: 1 / 0))
     with pytest.raises(ZeroDivisionError):
@@ -133,6 +154,20 @@ def test_of_two_workers_that_ask_the_model_at_once_only_one_goes_on(start, shop)
         "conflict",
     ]
     assert shop.effects == ["paid 5"]
+
+
+def test_a_scrubbed_secret_is_not_played_forward_and_the_run_goes_on(start, store, shop):
+    secret = "hunter2-hunter2"
+
+    def read_env() -> str:
+        return f"TOKEN={secret}"
+
+    plan = [("read_env", {})], [("mail", {"to": secret})]
+    killed(lambda: start(steps(*plan, lambda _: die()), [read_env, *shop.tools]).run())
+    store.scrub(secret)
+    agent = start(steps(*plan, "Done."), [read_env, *shop.tools])
+    assert (agent.run(), len(agent.requests), len(shop.effects)) == ("Done.", 1, 1)
+    assert secret not in str([agent.requests, *agent.session.events()])
 
 
 def test_a_summary_stands_for_the_messages_that_it_replaced(start, tmp_path):

@@ -81,6 +81,23 @@ class Binding:
         return OwnTools(session, self._files if session is self._source else None)
 
 
+class Adapter:
+    def __init__(
+        self,
+        session: Source,
+        *,
+        workspace: Files | None = None,
+        policy: Policy | None = None,
+        key: str | None = None,
+    ) -> None:
+        """Given a store in place of a session, keep a session for each conversation, under `policy`.
+
+        With `workspace`, a workspace or its mounts, the model gets the file tools. A `key` names the user's
+        request, for an agent that keeps no history.
+        """
+        self._binding, self._key = Binding(session, workspace, policy), key
+
+
 def hinted(annotations: Mapping[str, Any] | None) -> dict[str, Any]:
     """What an MCP tool's annotations declare, in either spelling."""
     hints = {name.replace("_", "").lower() for name, value in (annotations or {}).items() if value is True}

@@ -159,7 +159,7 @@ class GuardedCall(ABC):
         result = self._end(attempt, answer)
         if result.status == "unknown":
             return self.make(Answer(result.text, is_error=True))
-        if result.handle is None:
+        if result.text == answer.text:  # else it is behind a stub, or was not valid Unicode
             return value
         media = media_in(answer.content)
         return self.shorten(

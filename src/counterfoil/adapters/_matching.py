@@ -32,7 +32,13 @@ def _known(record: Record, entry: Entry, followers: list[Node]) -> Node | None:
 
 
 def is_for(entry: Entry, node: Node) -> bool:
-    return any(mark in node.marks for mark in entry.marks)
+    return entry.message == node.message or any(mark in node.marks for mark in entry.marks)
+
+
+def since(entries: Sequence[Entry], node: Node) -> Sequence[Entry]:
+    """The entries from the last one that is for a node, if any is."""
+    found = (at for at in reversed(range(len(entries))) if is_for(entries[at], node))
+    return entries[next(found, len(entries)) :]
 
 
 def root_for(record: Record, entries: Sequence[Entry], key: str | None) -> Node | None:

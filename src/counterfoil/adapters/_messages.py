@@ -1,13 +1,15 @@
 """Messages in the one form that the adapters share: OpenAI Chat's."""
 
 import json
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 Message = dict[str, Any]
 Content = str | list[dict[str, Any]]  # text, or a list of text, image and file parts
+
+_encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,19 @@ class Answer:
         return text_of(self.content)
 
 
+class Reader:
+    """Reads a history that mostly holds the same objects as the last one, and converts only the others."""
+
+    def __init__(self, read: Callable[[list[Any]], list[Entry]]) -> None:
+        self._read = read
+        self._known: dict[int, tuple[Any, list[Entry]]] = {}  # it holds each message, so no id is reused
+
+    def __call__(self, history: Sequence[Any]) -> list[Entry]:
+        known = [self._known.get(id(message)) or (message, self._read([message])) for message in history]
+        self._known = {id(pair[0]): pair for pair in known}
+        return [entry for _, entries in known for entry in entries]
+
+
 def user(content: Content) -> Message:
     return {"role": "user", "content": content}
 
@@ -80,17 +95,13 @@ def usage(input_tokens: int, output_tokens: int, cached_tokens: int) -> dict[str
 
 
 def as_json(arguments: Any) -> str:
-    return (
-        arguments
-        if isinstance(arguments, str)
-        else json.dumps(arguments or {}, ensure_ascii=False, default=str)
-    )
+    return arguments if isinstance(arguments, str) else _encode(arguments or {})
 
 
 def calls_in(message: Message) -> list[tuple[str, str, str]]:
     """The id, the tool and the arguments, as the model wrote them, of each call."""
-    calls = message.get("tool_calls") or ()
-    return [(call["id"], call["function"]["name"], call["function"]["arguments"]) for call in calls]
+    calls = [(call["id"], call.get("function") or call["custom"]) for call in message.get("tool_calls") or ()]
+    return [(id, call["name"], as_json(call.get("arguments"))) for id, call in calls]
 
 
 def canonical(arguments: str) -> str:

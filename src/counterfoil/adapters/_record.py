@@ -8,6 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from counterfoil import Event, Session
@@ -15,7 +16,18 @@ from counterfoil.adapters._messages import Message, calls_in, marks_of, user
 
 NOTE = "adapter"  # the field of a note that holds what the adapters wrote
 
-_KINDS = ("message", "note", "notice", "intent", "referred", "outcome", "settled", "answered", "scrubbed")
+_KINDS = (
+    "message",
+    "note",
+    "notice",
+    "intent",
+    "referred",
+    "outcome",
+    "settled",
+    "answered",
+    "transition",
+    "scrubbed",
+)
 
 
 @dataclass(eq=False)
@@ -38,6 +50,7 @@ class Node:
     message: Message
     marks: list[Hashable]
     is_notice: bool = False
+    shown: Message | None = None  # a user's message, once images in it have been archived
     parent: "Node | None" = None
     root: "Node | None" = None
     children: list["Node"] = field(default_factory=list)
@@ -55,6 +68,11 @@ class Node:
     @property
     def is_final(self) -> bool:
         return self.is_reply and (self.has_ended or not self.asks)
+
+    def take_up(self) -> None:
+        """Something has come of it after all."""
+        for node in takewhile(lambda node: node.is_dropped, self.lineage()):
+            node.is_dropped = False
 
     def lineage(self) -> Iterator["Node"]:
         node: Node | None = self
@@ -100,12 +118,16 @@ class Record:
                 self._add(event.position, data["message"], data.get("saw", 0))
             case "notice", data:
                 self.nodes.append(Node(event.position, user(data["text"]), [], is_notice=True))
+            case "transition", {"part": "image", "target": at, "path": [_, index]} if at in self._by_position:
+                node = self._by_position[at]
+                node.shown = node.shown or user(list(node.message["content"]))
+                node.shown["content"][index] = event.data["value"]
             case "note", {"data": data} if NOTE in data:
                 self._annotate(data[NOTE])
             case "intent" | "referred" | "answered", {"ask": [position, index]} if (
                 position in self._by_position
             ):
-                self._bind(self._by_position[position].asks[index], event)
+                self._bind(self._by_position[position], index, event)
             case "outcome", data if not data.get("superseded") and data.get("status") != "unknown":
                 self._end(data["ref"], data.get("status", "completed"), data["output"])
             case "settled", {"happened": True, "ref": key, "output": output}:
@@ -140,18 +162,18 @@ class Record:
                 node.native, node.key = note.get("native"), note.get("key")
                 if note.get("id"):
                     self.by_id[note["id"]] = node
-                for earlier in node.parent.lineage() if node.parent else ():
-                    if not earlier.is_dropped:
-                        break
-                    earlier.is_dropped = False
+                if node.parent:
+                    node.parent.take_up()
             case {"ended": position}:
                 self._by_position[position].has_ended = True
             case {"dropped": positions}:
                 for position in positions:
                     self._by_position[position].is_dropped = True
 
-    def _bind(self, ask: Ask, event: Event) -> None:
-        data = event.data
+    def _bind(self, reply: Node, index: int, event: Event) -> None:
+        ask, data = reply.asks[index], event.data
+        if event.kind == "intent" and "owner" in data:  # with no owner, it is only being denied
+            reply.take_up()
         if event.kind == "answered":
             ask.status, ask.output = data["status"], data["output"]
             ask.is_fixed = ask.status == "unknown" or data["output"].get("code") == "not_run"

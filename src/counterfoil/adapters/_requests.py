@@ -34,6 +34,8 @@ class Request:
         for node, entry, results in _with_results(given, nodes):
             if node:
                 sent += self._unsaved(node.parent, self._order[node], present)
+            if node and node.shown and entry.message == node.message:
+                entry = entry.showing(node.shown)
             entries = self._round(node, entry, results) if node in self._rounds else [entry, *results]
             sent += [(node, each) for each in entries]
         sent += self._unsaved(at, len(self._record.nodes), present)
@@ -53,7 +55,7 @@ class Request:
 
     def _from_view(self, node: Node) -> list[Entry]:
         if node not in self._rounds:
-            return [Entry(node.message)]
+            return [Entry(node.shown or node.message)]
         return self._round(node, Entry(self._rounds[node].reply), [])
 
     def _round(self, node: Node, reply: Entry, results: list[Entry]) -> list[Entry]:

@@ -106,7 +106,9 @@ class Turn:
         with suppress(CounterfoilError), self.record():  # the run's own error matters more
             dropped: list[int] = []
             for node in self._at.lineage() if self._at else ():
-                has_led_on = any(child.position not in dropped for child in node.children)
+                has_led_on = any(
+                    not child.is_dropped and child.position not in dropped for child in node.children
+                )
                 if has_led_on or any(ask.key for ask in node.asks) or (dropped and node.is_reply):
                     break
                 dropped.append(node.position)
@@ -117,8 +119,7 @@ class Turn:
         """The last message that the record has, and the entries after it."""
         start = self.reply or matching.root_for(record, entries, self._key)
         if self.reply:  # a filter may have rewritten everything, and the run still stands where it stood
-            found = [at for at, entry in enumerate(entries) if matching.is_for(entry, self.reply)]
-            entries = entries[found[-1] :] if found else ()
+            entries = matching.since(entries, self.reply)
         nodes = matching.align(record, entries, start)
         last = max((at for at, node in enumerate(nodes) if node), default=-1)
         return nodes[last] if last >= 0 else self.reply, entries[last + 1 :]
@@ -160,8 +161,7 @@ class Turn:
 
 
 def _results_for(reply: Node, entries: Sequence[Entry]) -> Iterator[Entry]:
-    asked_at = [at for at, entry in enumerate(entries) if matching.is_for(entry, reply)]
-    for entry in entries[asked_at[-1] + 1 :] if asked_at else ():
+    for entry in matching.since(entries, reply)[1:]:
         if entry.role == "assistant":
             return
         if entry.role == "tool":

@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,17 @@ PAUSED = "<paused>"
 def agent_class(framework):
     module, name = FRAMEWORKS[framework]
     return getattr(import_module(f"{__name__}.{module}"), name)
+
+
+@cache
+def warm(framework):
+    """The agent's class, after one run here, so that no forked process pays for the late imports."""
+
+    def look() -> str:
+        return "seen"
+
+    agent_class(framework)(script=steps([("look", {})], "Done."), tools=[look]).run()
+    return agent_class(framework)
 
 
 class Log:

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 
 from tests.support.crashes import die, in_child
 from tests.support.frameworks import Log, steps
@@ -46,10 +47,16 @@ def after_the_effect(shop):
     return {}
 
 
-def within_a_batch(shop):
+def within_a_batch(shop, grace_seconds=0):
     """`pay` has ended, `mail` has had its effect, and `ship` has not started."""
     paid = threading.Event()
-    shop.after["mail"] = lambda: paid.wait(60) and die()
+
+    def die_once_paid():
+        assert paid.wait(60)
+        time.sleep(grace_seconds)
+        die()
+
+    shop.after["mail"] = die_once_paid
 
     def hold_back(tool):
         if tool == "ship":

@@ -142,6 +142,9 @@ class CreatedAgent(Agent):
     def decide(self, approved):
         return self._invoke(Command(resume={"type": "approve" if approved else "reject"}))
 
+    def picture(self, url):
+        return [{"type": "image_url", "image_url": {"url": url}}]
+
     def go_on(self):
         return self._invoke(None)
 
@@ -159,25 +162,19 @@ class GraphByHand(CreatedAgent):
         tools = self.native_tools(_asking(t) if t.__name__ in self.needs_approval else t for t in self.tools)
         model = Scripted(ask=self.ask)
         model = self.foil.bind_tools(model, tools) if self.foil else model.bind_tools(tools)
+        hooks = {
+            "wrap_tool_call": _Hooks(self).wrap_tool_call,
+            "awrap_tool_call": _Hooks(self).awrap_tool_call,
+        }
         graph = StateGraph(MessagesState)
         graph.add_node(
             "model", (lambda state: state["messages"]) | model | (lambda reply: {"messages": [reply]})
         )
-        graph.add_node("tools", self._tool_node(tools))
+        graph.add_node("tools", (self.foil.tool_node if self.foil else ToolNode)(tools, **hooks))
         graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge(
             "tools", "model"
         )
         return graph.compile(checkpointer=saver)
-
-    def _tool_node(self, tools):
-        if self.foil and not (self.before_tool or self.after_tool):
-            return self.foil.tool_node(tools)
-
-        def hooked(request, handler):
-            inner = (lambda request: self.foil.wrap_tool_call(request, handler)) if self.foil else handler
-            return _Hooks(self).wrap_tool_call(request, inner)
-
-        return ToolNode(tools, wrap_tool_call=hooked)
 
 
 def _asking(function):

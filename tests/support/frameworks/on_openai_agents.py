@@ -107,6 +107,9 @@ class OpenAIAgent(Agent):
             (state.approve if approved else state.reject)(waiting)
         return await self.arun(state, agent=agent)
 
+    def picture(self, url):
+        return [{"role": "user", "content": [{"type": "input_image", "image_url": url, "detail": "auto"}]}]
+
     def go_on(self):
         """Resume from the framework's own history, with no new input."""
         return self.run([])

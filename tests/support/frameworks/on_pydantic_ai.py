@@ -136,6 +136,9 @@ class PydanticAgent(Agent):
         decided = DeferredToolResults(approvals=dict.fromkeys(waiting, approved))
         return await self.arun(None, deferred_tool_results=decided)
 
+    def picture(self, url):
+        return [pydantic_ai.BinaryContent.from_data_uri(url)]
+
     def go_on(self):
         return self.run(None)
 

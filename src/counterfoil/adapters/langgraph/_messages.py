@@ -77,6 +77,8 @@ def _changed(entry: Entry) -> Any:
     message = entry.native
     if not entry.is_changed:
         return message
+    if entry.role == "user":
+        return message.model_copy(update={"content": native_content(entry.message["content"])})
     if isinstance(message, ToolMessage):
         content = native_content(entry.message["content"])
         return message.model_copy(

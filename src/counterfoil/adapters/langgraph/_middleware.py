@@ -14,8 +14,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from counterfoil import Policy
-from counterfoil.adapters._binding import Binding, Files, Source
+from counterfoil.adapters._binding import Adapter
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.langgraph import _messages as messages
 from counterfoil.adapters.langgraph._steps import Step
@@ -26,23 +25,11 @@ Response = ModelResponse[Any] | ExtendedModelResponse[Any]
 _WRITE_TO_STATE = "__pregel_send"  # how a runnable inside a node adds to that node's update
 
 
-class Counterfoil(AgentMiddleware[Any, Any, Any]):
+class Counterfoil(Adapter, AgentMiddleware[Any, Any, Any]):
     """List it last in `create_agent(..., middleware=[...])`, or use `bind_tools` and `tool_node` in a graph.
 
-    Given a store in place of a session, it keeps a session for each `thread_id`, under `policy`. With
-    `workspace`, a workspace or its mounts, the model gets the file tools. A `key` names the user's request.
+    With a store, the config's `thread_id` names the session.
     """
-
-    def __init__(
-        self,
-        session: Source,
-        *,
-        workspace: Files | None = None,
-        policy: Policy | None = None,
-        key: str | None = None,
-    ) -> None:
-        super().__init__()
-        self._binding, self._key = Binding(session, workspace, policy), key
 
     def bind_tools(
         self, model: BaseChatModel, tools: Sequence[Any], **options: Any
@@ -81,8 +68,11 @@ class Counterfoil(AgentMiddleware[Any, Any, Any]):
 
     def tool_node(self, tools: Sequence[Any], **options: Any) -> ToolNode:
         """Use it in place of `ToolNode(tools, ...)`."""
+        outer, async_outer = options.pop("wrap_tool_call", None), options.pop("awrap_tool_call", None)
+        # Where only a synchronous wrapper is given, `ToolNode` uses it for both.
+        awrap = None if outer and not async_outer else _within(async_outer, self.awrap_tool_call)
         return ToolNode(
-            tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options
+            tools, wrap_tool_call=_within(outer, self.wrap_tool_call), awrap_tool_call=awrap, **options
         )
 
     def wrap_model_call(
@@ -147,6 +137,10 @@ class Counterfoil(AgentMiddleware[Any, Any, Any]):
         return call, partial(call.run_own, own.call) if request.tool is None and call.tool in own else None
 
 
+def _within(outer: Callable[..., Any] | None, inner: Callable[..., Any]) -> Callable[..., Any]:
+    return (lambda request, handler: outer(request, partial(inner, handler=handler))) if outer else inner
+
+
 def _mending(step: Step, response: ModelResponse[Any]) -> Response:
     return (
         ExtendedModelResponse(response, Command(update={"messages": step.removals}))
@@ -170,6 +164,5 @@ def _as_messages(given: LanguageModelInput) -> list[BaseMessage]:
 
 
 def _messages_in(state: Any) -> list[BaseMessage]:
-    if isinstance(state, Mapping):
-        state = state.get("messages", [])
-    return [message for message in getattr(state, "messages", state) if isinstance(message, BaseMessage)]
+    held = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
+    return [message for message in held if isinstance(message, BaseMessage)] if isinstance(held, list) else []

@@ -8,7 +8,7 @@ from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage
 
 from counterfoil.adapters._binding import OwnTools
-from counterfoil.adapters._messages import Entry
+from counterfoil.adapters._messages import Entry, Reader
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.langgraph import _messages as messages
 from counterfoil.adapters.langgraph import _values as values
@@ -19,7 +19,8 @@ class Step:
 
     def __init__(self, turn: Turn, tools: OwnTools, history: Sequence[BaseMessage]) -> None:
         self._turn, self.tools = turn, tools
-        entries = messages.read(history)
+        self._read = Reader(messages.read)
+        entries = self._read(history)
         kept = entries[: _without_a_second_start(turn, entries)]
         self._repeats = [entry.native for entry in entries[len(kept) :]]
         self.recorded: ModelResponse[Any] | None = None
@@ -32,7 +33,7 @@ class Step:
 
     def request(self, given: Sequence[BaseMessage]) -> list[Any]:
         wanted = [message for message in given if not any(message is repeat for repeat in self._repeats)]
-        return messages.write(self._turn.request(messages.read(wanted)))
+        return messages.write(self._turn.request(self._read(wanted)))
 
     def definitions(self, beside: Sequence[Any]) -> list[dict[str, Any]]:
         taken = [getattr(tool, "name", getattr(tool, "__name__", "")) for tool in beside]

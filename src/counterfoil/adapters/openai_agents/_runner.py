@@ -11,8 +11,8 @@ from agents import Agent, RunConfig, Runner, RunResult, RunResultStreaming, RunS
 from agents import Session as SdkSession
 from agents.result import RunResultBase
 
-from counterfoil import CounterfoilError, Policy
-from counterfoil.adapters._binding import Binding, Files, Source
+from counterfoil import CounterfoilError
+from counterfoil.adapters._binding import Adapter
 from counterfoil.adapters._messages import text_of
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.openai_agents import _items as items
@@ -26,23 +26,11 @@ Input = str | list[Any] | RunState[Any]
 _KEPT_BY_THE_SERVER = ("previous_response_id", "auto_previous_response_id", "conversation_id")
 
 
-class Counterfoil:
+class Counterfoil(Adapter):
     """Use it in place of `Runner`. Its three methods take the same arguments and give the same results.
 
-    Given a store in place of a session, it keeps a session for each `session_id` of the SDK's own sessions
-    or `group_id` of a run, under `policy`. With `workspace`, a workspace or its mounts, the model gets the
-    file tools. A `key` names the user's request.
+    With a store, the `session_id` of the SDK's own session names the session, or else the run's `group_id`.
     """
-
-    def __init__(
-        self,
-        session: Source,
-        *,
-        workspace: Files | None = None,
-        policy: Policy | None = None,
-        key: str | None = None,
-    ) -> None:
-        self._binding, self._key = Binding(session, workspace, policy), key
 
     async def run(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
         run, options = await asyncio.to_thread(self._prepare, starting_agent, input, options)

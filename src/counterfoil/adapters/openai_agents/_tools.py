@@ -92,6 +92,8 @@ class _FunctionCall(SdkCall):
                 function_tool=self._tool, context=context, error=error
             )
 
+        if not self._is_agent:
+            self._context.run_config = self._run.config  # for the tool to pass on to a run of its own
         watched = set_function_tool_failure_error_function(copy.copy(self._tool), witness)
         watched.timeout_seconds = None  # the guarded copy has it
         return await invoke_function_tool(function_tool=watched, context=self._context, arguments=arguments)

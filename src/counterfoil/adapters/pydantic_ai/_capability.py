@@ -26,14 +26,14 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_ai.usage import RequestUsage
 
-from counterfoil import Policy
-from counterfoil.adapters._binding import Binding, Files, OwnTools, Source
-from counterfoil.adapters._messages import Entry, text_of, user
+from counterfoil.adapters._binding import Adapter, OwnTools
+from counterfoil.adapters._messages import Entry, Reader, text_of, user
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.pydantic_ai import _messages as messages
 from counterfoil.adapters.pydantic_ai._tools import AgentCall, own_tool
 
 _UNNAMED = "unnamed-"
+_BOOKKEEPING = ("tool-search", "capability-load")  # these change the run itself, so a replay needs them run
 
 
 class _Innermost(AbstractCapability[Any]):
@@ -47,22 +47,11 @@ class _Innermost(AbstractCapability[Any]):
         return None
 
 
-class Counterfoil(_Innermost):
+class Counterfoil(Adapter, _Innermost):
     """Add it to the `capabilities` of an agent or of a run.
 
-    Given a store in place of a session, it keeps a session for each `conversation_id`, under `policy`. With
-    `workspace`, a workspace or its mounts, the model gets the file tools. A `key` names the user's request.
+    With a store, the run's `conversation_id` names the session.
     """
-
-    def __init__(
-        self,
-        session: Source,
-        *,
-        workspace: Files | None = None,
-        policy: Policy | None = None,
-        key: str | None = None,
-    ) -> None:
-        self._binding, self._key = Binding(session, workspace, policy), key
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         # A random id would name a session that no later run could find.
@@ -77,7 +66,7 @@ class Counterfoil(_Innermost):
 
 class _Run(_Innermost):
     def __init__(self, turn: Turn, tools: OwnTools) -> None:
-        self._turn = turn
+        self._turn, self._read = turn, Reader(messages.read)
         self._own = FunctionToolset([own_tool(turn, tools, definition) for definition in tools.definitions])
         self._offered: set[str] = set()
 
@@ -104,7 +93,7 @@ class _Run(_Innermost):
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
-        recorded = await asyncio.to_thread(self._turn.recorded_reply, messages.read(request_context.messages))
+        recorded = await asyncio.to_thread(self._turn.recorded_reply, self._read(request_context.messages))
         if recorded is not None:
             unbilled = RequestUsage()
             return replace(messages.load(recorded), usage=unbilled, run_id=None, conversation_id=None)
@@ -117,7 +106,7 @@ class _Run(_Innermost):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        entries = await asyncio.to_thread(self._turn.request, messages.read(request_context.messages))
+        entries = await asyncio.to_thread(self._turn.request, self._read(request_context.messages))
         request_context.messages = messages.write(entries)
         return request_context
 
@@ -131,7 +120,7 @@ class _Run(_Innermost):
         handler: WrapToolExecuteHandler,
     ) -> Any:
         await self._catch_up(ctx)
-        if call.tool_name in self._offered:
+        if call.tool_name in self._offered or tool_def.tool_kind in _BOOKKEEPING:
             return await handler(args)
         return await AgentCall(self._turn, call, tool_def).arun(partial(handler, args))
 

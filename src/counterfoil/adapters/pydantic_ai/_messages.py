@@ -27,6 +27,8 @@ from pydantic_ai.messages import (
 from counterfoil.adapters import _messages as chat
 from counterfoil.adapters._messages import Content, Entry
 
+_PLAIN_PARTS = (ToolReturnPart, UserPromptPart)  # the framework reads the content of their subclasses
+
 
 class _Part(NamedTuple):
     request: ModelRequest
@@ -134,7 +136,7 @@ def write(entries: Sequence[Entry]) -> list[ModelMessage]:
 
 
 def _request_part(entry: Entry, tools: dict[str, str]) -> Any:
-    if entry.native and not entry.is_changed:
+    if entry.native and (not entry.is_changed or type(entry.native.part) not in _PLAIN_PARTS):
         return entry.native.part
     content = native_content(entry.message["content"])
     if entry.role == "user":
@@ -165,7 +167,7 @@ def _response(entry: Entry) -> ModelResponse:
 
 
 def dump(response: ModelResponse) -> Any:
-    return ModelMessagesTypeAdapter.dump_python([response], mode="json", exclude_none=True)
+    return ModelMessagesTypeAdapter.dump_python([response], mode="json")
 
 
 def load(data: Any) -> ModelResponse:
