@@ -112,3 +112,12 @@ def test_check_can_rebuild_a_damaged_index(tmp_path):
 
     assert "--reindex" in cli("check", store=tmp_path, status=1).out
     assert cli("check", "--reindex", store=tmp_path).out.endswith("all sound.\n")
+
+
+@pytest.mark.postgresql
+def test_the_commands_read_a_store_in_postgresql(location):
+    with counterfoil.open(location) as store:
+        handle = store.session("run").call("read_log", lambda: numbered_log(20_000)).handle
+    assert handle in cli("show", "run", store=location).out
+    assert cli("cat", handle, store=location).out == numbered_log(20_000)
+    assert cli("check", "--json", store=location).json["ok"]
