@@ -3,7 +3,8 @@
 import struct
 import threading
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -55,6 +56,30 @@ class Chunk:
             self.first_char + chars,
             self.first_line + self.data.count(b"\n"),
         )
+
+
+class Compression:
+    """Compresses on a second core while the caller does other work. `finish` shares what is left."""
+
+    def __init__(self, chunks: Sequence[Chunk], *, is_needed: bool = True) -> None:
+        self._chunks, self._unclaimed = chunks, iter(range(len(chunks)))
+        self._done: list[bytes | None] = [None] * len(chunks)
+        self._helper: threading.Thread | None = None
+        if is_needed and len(chunks) > 2:  # fewer would not pay for the thread
+            with suppress(RuntimeError):  # no thread can be started
+                helper = threading.Thread(target=self._work, daemon=True)
+                helper.start()
+                self._helper = helper
+
+    def _work(self) -> None:
+        for at in self._unclaimed:
+            self._done[at] = compress(self._chunks[at].data)
+
+    def finish(self) -> list[bytes]:
+        self._work()
+        if self._helper:
+            self._helper.join()
+        return [done or compress(chunk.data) for done, chunk in zip(self._done, self._chunks, strict=True)]
 
 
 def checksum(offsets: tuple[int, int, int], compressed: bytes) -> int:

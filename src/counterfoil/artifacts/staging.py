@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from counterfoil.artifacts.bodies import Body, MemoryBody, StoredBody, Tally
-from counterfoil.artifacts.chunks import CHUNK_BYTES, Chunk, checksum, compress, cut
+from counterfoil.artifacts.chunks import CHUNK_BYTES, Chunk, Compression, checksum, cut
 from counterfoil.artifacts.collecting import remove, supersede
 from counterfoil.artifacts.vault import Vault
 from counterfoil.db import Transaction
@@ -43,7 +43,11 @@ class NewBody:
             self.body: Body = MemoryBody(first) if len(first) <= _SMALL_CHUNKS else self._stage(first, chunks)
             if first and vault.is_external and self._stager is None:
                 self._stage(first, chunks)
-            self._damaged_twin = self._find_damaged_twin()
+            with self._db.read() as tx:
+                twin = tx.one(_TWIN, self._tenant, self.body.sha256)
+            self._damaged_twin = twin[0] if twin and self._is_damaged(twin[0]) else None
+            # It goes on while the stub is made.
+            self._compression = Compression(first if self._stager is None else [], is_needed=twin is None)
         except BaseException:
             self.close()
             raise
@@ -51,8 +55,11 @@ class NewBody:
     def _stage(self, first: list[Chunk], rest: Iterator[Chunk]) -> StoredBody:
         self._stager = self._db.owners.claim()
         chunks, tally, place = chain(first, rest), Tally(), self._vault
-        while batch := [tally.count(chunk) for chunk in islice(chunks, place.batch_chunks)]:
-            compressed = [compress(chunk.data) for chunk in batch]
+        while batch := list(islice(chunks, place.batch_chunks)):
+            compression = Compression(batch)
+            for chunk in batch:
+                tally.count(chunk)
+            compressed = compression.finish()
             planned = place.plan(compressed)
             body_id = self._stage_rows(batch, compressed, planned)
             try:
@@ -76,20 +83,14 @@ class NewBody:
         self._staged_id = body_id
         return body_id
 
-    def _find_damaged_twin(self) -> int | None:
+    def _is_damaged(self, twin_id: int) -> bool:
         """A new handle must not share a body that has been lost. Ours then mends the old handles too."""
-        body = self.body
-        with self._db.read() as tx:
-            twin = tx.one(_TWIN, self._tenant, body.sha256)
-        if twin is None:
-            return None
         try:
-            for _ in StoredBody(self._vault, twin[0], body.sha256, body.size_bytes, 0, 0).stream():
+            for _ in StoredBody(self._vault, twin_id, self.body.sha256, self.body.size_bytes, 0, 0).stream():
                 pass
         except CounterfoilError as error:
-            if error.code == "damaged":
-                return int(twin[0])
-        return None
+            return error.code == "damaged"
+        return False
 
     def _insert(self, tx: Transaction, sha256: bytes | None, stager: int | None, *sizes: int) -> int:
         columns = "tenant, sha256, stager, size_bytes, chars, lines"
@@ -124,8 +125,7 @@ class NewBody:
             self._update_staged(tx, changes, body.sha256, *sizes)
             return self._staged_id
         body_id = self._insert(tx, body.sha256, None, *sizes)
-        chunks = list(body.chunks())
-        compressed = [compress(chunk.data) for chunk in chunks]
+        chunks, compressed = list(body.chunks()), self._compression.finish()
         _insert_chunks(tx, body_id, chunks, compressed, compressed)
         return body_id
 
