@@ -58,7 +58,8 @@ def test_a_file_cut_or_changed_at_any_byte_is_refused(store, data):
         flipped = data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
         assert refusal(store, data[:at]) == "bad_snapshot"
         assert refusal(store, flipped) in ("bad_snapshot", "too_large")
-    assert refusal(store, data + b"\n") == "bad_snapshot"
+    for as_text in (data + b"\n", b"\xef\xbb\xbf" + data, data.replace(b"\n", b"\r\n")):
+        assert refusal(store, as_text) == "bad_snapshot"
     assert code_of(store.restore, Pipe(data[:-1])) == "bad_snapshot"
     assert not any(contents(store).values())
 

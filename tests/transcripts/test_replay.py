@@ -61,7 +61,7 @@ def test_what_cannot_be_priced_is_refused():
 
 
 def test_the_command_gives_a_table_a_chart_and_its_caveat_and_writes_no_store(tmp_path):
-    (tmp_path / "a.jsonl").write_text(logs.lines(*logs.claude_log(RESULTS[:12])))
+    (tmp_path / "a.jsonl").write_text(logs.lines(*logs.claude_log(RESULTS[:12]), "{torn"))
     (tmp_path / "b.jsonl").write_text(logs.lines(logs.claude("summary")))
     ran = cli(
         "replay", *sorted(tmp_path.iterdir()), "--chart", tmp_path / "cost.svg", store=tmp_path / "store"
@@ -72,6 +72,7 @@ def test_the_command_gives_a_table_a_chart_and_its_caveat_and_writes_no_store(tm
     assert len(rows["default"][4]) < len(rows["unpruned"][4])
     assert "price, not task success" in ran.out
     assert "Passed over" in ran.err
+    assert "a.jsonl, line 39: text that is not a whole JSON record" in ran.err
     assert "default" in ElementTree.parse(tmp_path / "cost.svg").getroot().itertext()
     assert not (tmp_path / "store").exists()
 

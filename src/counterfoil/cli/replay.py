@@ -56,15 +56,21 @@ def replay(parser: Parser, files: list[str], sessions: list[str], as_json: bool,
     with progress("Replaying") as advance:
         for done, (name, transcript, format) in enumerate(_transcripts(files, sessions, **options), 1):
             try:
-                for each in counterfoil.replay(transcript, policies, format=format):
-                    steps[each.policy] += each.steps
-                priced += 1
+                replays = counterfoil.replay(transcript, policies, format=format)
             except CounterfoilError as error:
                 # A folder of logs holds some in which the model never spoke.
                 if error.code != "bad_transcript" or (done == len(files) + len(sessions) and not priced):
                     raise
-                note(f"Passed over {one_line(name)}: {error.message}")
+                note(one_line(f"Passed over: {error.message}"))
+            else:
+                priced += 1
+                for each in replays:
+                    steps[each.policy] += each.steps
+                for left in (left for left in replays[0].omissions if not left.routine):
+                    note(one_line(f"{name}, line {left.lines[0]}: {left.reason} ({left.count:,} in all)."))
             advance(done, len(files) + len(sessions))
+    # The thinking modes differ from the default only where thinking is signed.
+    steps = {name: own for name, own in steps.items() if "thinking" not in name or own != steps["default"]}
     if options["chart"]:
         running = {name: list(accumulate(step.cost for step in own)) for name, own in steps.items()}
         Path(options["chart"]).write_text(line_chart(running, _CAVEAT), encoding="utf-8")
@@ -81,7 +87,8 @@ def _policies(
         "plain rule": priced(prune_over_tokens=over_tokens, keep_turns=keep_turns),
         "default": priced(),
         "archive arguments": priced(archive_arguments=True),
-        "drop thinking": priced(thinking="drop"),
+        "thinking: drop": priced(thinking="drop"),
+        "thinking: drop_block": priced(thinking="drop_block"),
     }
 
 
@@ -110,7 +117,6 @@ def _report(steps: dict[str, list[counterfoil.Step]], transcripts: int, as_json:
             "peak_tokens": max(step.tokens for step in own),
         }
         for name, own in steps.items()
-        if name != "drop thinking" or own != steps["default"]  # it differs only with signed thinking
     ]
     requests = len(steps["unpruned"])
     if as_json:

@@ -13,6 +13,7 @@ _COLOURS = (
     "#0072b2",
     "#009e73",
     "#d55e00",
+    "#56b4e9",
 )  # told apart by the colour-blind
 
 

@@ -14,7 +14,7 @@ from counterfoil.errors import CounterfoilError
 File = str | os.PathLike[str] | IO[bytes]
 
 
-def called(file: File) -> str:
+def called(file: object) -> str:
     return os.fspath(file) if isinstance(file, str | os.PathLike) else "The input"
 
 

@@ -26,7 +26,9 @@ def read(records: Iterable[tuple[int, Record]], omissions: Omissions) -> Log:
         if is_subagents_own:
             reader.take(line, record)
         else:
-            omissions.note(line, "a side chain: the work of a subagent, which the main agent did not see")
+            omissions.note(
+                line, "a side chain: the work of a subagent, which the main agent did not see", routine=True
+            )
     return reader.log
 
 
@@ -41,12 +43,12 @@ class _Reader:
     def take(self, line: int, record: Record) -> None:
         if isinstance(uuid := record.get("uuid"), str):
             if uuid in self._seen:
-                self._omissions.note(line, REPEATED)
+                self._omissions.note(line, REPEATED, routine=True)
                 return
             self._seen.add(uuid)
         match record:
             case {"isApiErrorMessage": True}:
-                self._omissions.note(line, "an error of the API, which the model did not write")
+                self._omissions.note(line, "an error of the API, which the model did not write", routine=True)
             case {"type": "assistant", "message": dict(message)}:
                 self._take_reply(line, record, message)
             case {"type": "user", "message": dict(message)}:
@@ -55,7 +57,7 @@ class _Reader:
                 self._add(line, record, {"role": "user", "content": prompt})  # typed while the agent worked
             case {"type": "system", "subtype": "compact_boundary"}:
                 self.log.restarts[len(self.log.items)] = []
-                self._omissions.note(line, COMPACTED)
+                self._omissions.note(line, COMPACTED, routine=True)
             case _:
                 self._omissions.no_message(line, record.get("type"))
 

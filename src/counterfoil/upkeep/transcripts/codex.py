@@ -26,7 +26,7 @@ def read(records: Iterable[tuple[int, Record]], omissions: Omissions) -> Log:
                 omissions.no_message(line, "ghost_snapshot")
             case {"type": "response_item", "payload": dict(item)}:
                 if "timestamp" in record and repr(record) in seen:
-                    omissions.note(line, REPEATED)
+                    omissions.note(line, REPEATED, routine=True)
                     continue
                 seen.add(repr(record))
                 if item.get("type") == "local_shell_call":
@@ -38,7 +38,7 @@ def read(records: Iterable[tuple[int, Record]], omissions: Omissions) -> Log:
                 reply["usage"], reply = _as_reported(usage), None
             case {"type": "compacted", "payload": dict(mark)}:
                 log.restarts[len(log.items)] = [Item(line, item) for item in _left_by(mark)]
-                omissions.note(line, COMPACTED)
+                omissions.note(line, COMPACTED, routine=True)
             case _:
                 omissions.no_message(line, record.get("type"))
     return log

@@ -62,9 +62,8 @@ def _records(text: str, omissions: Omissions) -> Iterator[tuple[int, dict[str, A
 
 
 def no_messages(file: user_files.File, omissions: Omissions) -> CounterfoilError:
-    met = [f"line {each.lines[0]}: {each.reason}" for each in omissions.listed()[:2]]
+    met = omissions.first_few() if omissions.listed() else "it is empty"
     return CounterfoilError(
         "bad_transcript",
-        f"{user_files.called(file)} holds no messages ({'; '.join(met) or 'it is empty'}). "
-        f"Nothing was imported. {WHAT_TO_GIVE}",
+        f"{user_files.called(file)} holds no messages ({met}). Nothing was imported. {WHAT_TO_GIVE}",
     )

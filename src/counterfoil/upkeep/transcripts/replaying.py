@@ -19,10 +19,11 @@ from counterfoil.db.sqlite import SQLite
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.limits import Limits
+from counterfoil.upkeep import user_files
 from counterfoil.upkeep.transcripts import messages, reading
 from counterfoil.upkeep.transcripts.feeding import Feeder
 from counterfoil.upkeep.transcripts.log import Item, Log
-from counterfoil.upkeep.transcripts.omissions import Omissions
+from counterfoil.upkeep.transcripts.omissions import Omission, Omissions
 from counterfoil.upkeep.transcripts.pairing import Turn, in_turns
 from counterfoil.upkeep.user_files import File
 
@@ -40,6 +41,7 @@ class Replay:
     cost: float
     ratio: float
     steps: list[Step]
+    omissions: list[Omission]  # as an import would report them
 
 
 def replay(
@@ -60,7 +62,8 @@ def replay(
     if not any(turn.reply for turns in runs for turn in turns):
         raise CounterfoilError(
             "bad_transcript",
-            f"The transcript holds no reply of a model's, so no request to price. {reading.WHAT_TO_GIVE}",
+            f"{user_files.called(transcript)} holds no reply of a model's ({omissions.first_few()}), "
+            f"so there is no request to price. {reading.WHAT_TO_GIVE}",
         )
     played: list[tuple[Policy, list[Step]]] = []
 
@@ -75,9 +78,8 @@ def replay(
         whole = replace(whole, cache_read=policy.cache_read, cache_write=policy.cache_write)
         steps = list(_beside(steps_under(policy), steps_under(whole)))
         cost, unpruned = steps[-1].total_cost, steps[-1].total_unpruned_cost
-        replays.append(
-            Replay(policy=name, cost=cost, ratio=cost / unpruned if unpruned else 1.0, steps=steps)
-        )
+        ratio = cost / unpruned if unpruned else 1.0
+        replays.append(Replay(policy=name, cost=cost, ratio=ratio, steps=steps, omissions=omissions.listed()))
     return replays
 
 
