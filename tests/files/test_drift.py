@@ -134,6 +134,7 @@ def test_a_tools_policy_gives_fingerprints_to_the_files_that_it_names(store, roo
     assert kinds(store.session("s").drift()) == expected
 
 
+@pytest.mark.sqlite
 def test_a_declared_read_inside_a_mount_has_the_mounts_path_and_the_store_is_not_looked_at(
     store, root, location
 ):
