@@ -47,8 +47,6 @@ def read(records: Iterable[tuple[int, Record]], omissions: Omissions) -> Log:
 def _as_sent(item: Message, shell_calls: set[str]) -> Message:
     if item.get("type") == "function_call_output" and str(item.get("call_id")) in shell_calls:
         item = item | {"type": "local_shell_call_output", "id": item.get("call_id")}
-    if item.get("type") == "function_call" and item.get("arguments") is None:
-        return item | {"arguments": "{}"}
     match item.get("output"):
         case {"type": str()} as block if item.get("type") in (
             "function_call_output",

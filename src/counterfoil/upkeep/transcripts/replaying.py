@@ -123,7 +123,7 @@ def _played(runs: list[list[Turn]], format: str, policy: Policy, limits: Limits)
             for turn in turns:
                 if turn.reply:
                     feeder.flush()
-                    feeder.transcript.view(True)
+                    feeder.transcript.committed()
                 feeder.feed(turn)
             feeder.flush()
             steps += feeder.transcript.steps()
