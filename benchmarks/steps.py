@@ -80,7 +80,7 @@ def openai_agents(directory, texts):
 
 
 def langgraph(directory, texts):
-    """A graph that only appends, with its delta channel: the plain one stores every history whole."""
+    """A graph that only appends, with its delta channel, which by default stores each 100th history whole."""
     from typing import Annotated, TypedDict
 
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage

@@ -16,8 +16,6 @@ from counterfoil.ledger.events import Answered, Intent, Notice, Opened, Outcome,
 from counterfoil.ledger.journal import Fold
 from counterfoil.ledger.records import Record
 
-__all__ = ["Ask", "Timeline"]
-
 _FOLDED = (Opened, Said, Keyed, Transition, Intent, Referred, Outcome, Settled, Answered, Notice)
 
 
