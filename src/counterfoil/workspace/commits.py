@@ -7,15 +7,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from counterfoil.artifacts.catalog import Draft, random_name
+from counterfoil.artifacts.catalog import random_name
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.attempts import enclosing_keys
 from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.sessions import Ledger
-from counterfoil.workspace.contents import stored_handle
-from counterfoil.workspace.events import EditCommitted, EditIntent, FileChange, Version
+from counterfoil.workspace.contents import Versions
+from counterfoil.workspace.events import EditCommitted, EditIntent, FileChange
 from counterfoil.workspace.history import Edit, History
-from counterfoil.workspace.mounts import Changed, Content
+from counterfoil.workspace.mounts import Changed
 from counterfoil.workspace.recovery import Unfinished
 from counterfoil.workspace.replies import Refusal
 from counterfoil.workspace.table import Change, MountTable, Place
@@ -94,52 +94,38 @@ class Committer:
             raise
 
     def _intend(self, plan: Plan, details: Mapping[str, Any]) -> EditIntent:
-        creates = self._table.prepare(plan.changes)
         with ExitStack() as stack:
-            drafts: dict[str, Draft] = {}
-
-            def version(content: Content | None, place: Place) -> Version | None:
-                if content is None:
-                    return None
-                if (handle := stored_handle(self._ledger.catalog, self._journal, content)) is None:
-                    if content.sha256 not in drafts:
-                        about: dict[str, Any] = {
-                            "kind": "file",
-                            "label": place.path,
-                            "session": self._journal.name,
-                        }
-                        draft = self._ledger.catalog.draft(content.data, **about)
-                        drafts[content.sha256] = stack.enter_context(draft)
-                    handle = drafts[content.sha256].handle
-                return Version(
-                    sha256=content.sha256, handle=handle, is_link=content.is_link, mode=content.mode
-                )
-
-            is_whole = details["tool"] != "append"
-            files = [
-                FileChange(
-                    path=place.path,
-                    mount=place.prefix,
-                    location=self._table.location_of(place),
-                    before=version(before, place),
-                    after=version(after, place),
-                    permits=place not in plan.unread,
-                    watched=is_whole and place not in plan.unread and place.prefix not in self._table.live,
-                )
-                for place, before, after in plan.changes
-            ]
-            receipt = f"edit-{random_name(10)}"
-            call = next(reversed(enclosing_keys()), None)
+            versions = Versions(self._ledger.catalog, self._journal, stack)
+            # First, so that the contents are compressed while the rest is looked at.
+            files = [self._file(change, versions, plan, details["tool"]) for change in plan.changes]
             intent = EditIntent(
-                receipt=receipt, files=files, summary=plan.summary, creates=creates, call=call, **details
+                receipt=f"edit-{random_name(10)}",
+                files=files,
+                summary=plan.summary,
+                creates=self._table.prepare(plan.changes),
+                call=next(reversed(enclosing_keys()), None),
+                **details,
             )
             with self._journal.write() as writer:
                 if intent.key and writer.folded(History).is_taken(intent.key):
                     raise key_reused()  # by a rival on other files, whose locks are not ours
-                for draft in drafts.values():
-                    draft.publish(writer.tx)
+                versions.publish(writer.tx)
                 writer.append(intent)
         return intent
+
+    def _file(self, change: Change, versions: Versions, plan: Plan, tool: str) -> FileChange:
+        place, before, after = change
+        is_read = place not in plan.unread
+        is_new = change.is_real and before is not None and tool != "undo_edit"
+        return FileChange(
+            path=place.path,
+            mount=place.prefix,
+            location=self._table.location_of(place),
+            after=versions.of(after, place.path, is_new=is_new) if after else None,
+            before=versions.of(before, place.path) if before else None,
+            permits=is_read,
+            watched=is_read and tool != "append" and place.prefix not in self._table.live,
+        )
 
 
 def key_reused() -> Refusal:

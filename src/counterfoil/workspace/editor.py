@@ -155,6 +155,8 @@ class Editor:
         for place, _, after in plan.changes:
             if after and len(after.data) > self.ledger.limits.edit_file_bytes:
                 raise too_large(place, self.ledger.limits.edit_file_bytes)
+        if not unread:
+            return plan
         unseen = {hash_of(files[place]) for place in unread}
         blind = [c.place for c in plan.changes if c.after and (c.place in unread or c.after.sha256 in unseen)]
         return replace(plan, unread=blind)

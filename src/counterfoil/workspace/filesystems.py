@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from counterfoil.workspace.failures import failure
-from counterfoil.workspace.mounts import Changed, Content, Entry, Fingerprint
+from counterfoil.workspace.mounts import Changed, Content, Entry, Fingerprint, are_same
 from counterfoil.workspace.paths import joined, without_credentials
 
 _CAUSE_CHARS = 200
@@ -45,7 +45,7 @@ class FilesystemClient:
             now = self.get(path, None, len(before.data) if before else 0)
         except OSError as error:
             raise Changed(path) if error.errno == errno.EFBIG else error from None
-        if (now and now.data) != (before and before.data):
+        if not are_same(now, before):
             raise Changed(path)
         with self._using(path) as whole:
             if data is None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from counterfoil import disk
 from counterfoil.limits import MIB, Limits
 from counterfoil.workspace.failures import failure
-from counterfoil.workspace.mounts import Changed, Content, Entry, Fingerprint, Swap
+from counterfoil.workspace.mounts import Changed, Content, Entry, Fingerprint, Swap, are_same
 from counterfoil.workspace.roots import Root, identity
 
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # a pipe swapped in must not block us
@@ -181,7 +181,7 @@ class LocalStorage:
     def _put(self, swap: Swap, scratch: str) -> None:
         with self._root.parent(swap.path) as (directory, name):
             now, before = self._read(directory, name), swap.before
-            if (now and (now.data, now.is_link)) != (before and (before.data, before.is_link)):
+            if not are_same(now, before):
                 raise Changed(swap.path)
             if swap.after is None:
                 disk.remove(directory, name)

@@ -62,8 +62,6 @@ class Revision:
         self.text = Text(_spliced(text.raw, spans), text.encoding)
 
     def _choose(self, within: str, old: str, edit: Replacement) -> Sequence[int]:
-        if old not in within:
-            raise Miss("no_match", misses.absent(self.text.plain, old, edit.new))
         if edit.line is None:
             found = _starts(within, old, overlapping=not edit.all)
         else:
@@ -71,6 +69,8 @@ class Revision:
         starts = array("q", found if edit.all else islice(found, 2))
         if len(starts) == 1 or (starts and edit.all):
             return starts
+        if old not in within:
+            raise Miss("no_match", misses.absent(self.text.plain, old, edit.new))
         everywhere = list(islice(_starts(within, old, overlapping=True), _PLACES_COUNTED))
         lines = [self._unmoved(line) for line in _lines_of(within, everywhere)]
         if not starts:

@@ -50,6 +50,10 @@ class Content:
         return hashlib.sha256(b"link\x00" + self.data if self.is_link else self.data).hexdigest()
 
 
+def are_same(one: Content | None, other: Content | None) -> bool:
+    return (one and (one.data, one.is_link)) == (other and (other.data, other.is_link))
+
+
 def hash_of(content: Content | None) -> str | None:
     return None if content is None else content.sha256
 

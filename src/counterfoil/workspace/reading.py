@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.limits import MIB
-from counterfoil.workspace.contents import stored_handle
+from counterfoil.workspace.contents import Versions
 from counterfoil.workspace.events import FileRead, Unpinned
 from counterfoil.workspace.fingerprints import Fingerprints
 from counterfoil.workspace.history import History
@@ -75,18 +75,12 @@ class Reader:
         if not is_news:
             return
         with ExitStack() as stack:
-            draft = handle = None
+            versions, handle = Versions(self.ledger.catalog, self.journal, stack), None
             if content and is_watched and len(content.data) <= KEPT_TEXT_BYTES and decode(content.data):
-                catalog = self.ledger.catalog
-                if not (handle := stored_handle(catalog, self.journal, content)):
-                    draft = catalog.draft(
-                        content.data, kind="file", label=place.path, session=self.journal.name
-                    )
-                    handle = stack.enter_context(draft).handle
+                handle = versions.of(content, place.path).handle
             seen = content.fingerprint._asdict() if content else {}
             with self.journal.write() as writer:
-                if draft:
-                    draft.publish(writer.tx)
+                versions.publish(writer.tx)
                 writer.append(
                     FileRead(path=place.path, mount=place.prefix, handle=handle, watched=is_watched, **seen)
                 )

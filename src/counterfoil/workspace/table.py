@@ -13,7 +13,7 @@ from counterfoil.artifacts.scrub_mark import SCRUB_MARK
 from counterfoil.limits import Limits
 from counterfoil.workspace.events import MountRecord
 from counterfoil.workspace.failures import refusal_for
-from counterfoil.workspace.mounts import Changed, Content, Fingerprint, Storage, Swap, hash_of
+from counterfoil.workspace.mounts import Changed, Content, Fingerprint, Storage, Swap, are_same
 from counterfoil.workspace.paths import is_normal, is_path, joined, within
 from counterfoil.workspace.replies import Refusal, action, listed
 
@@ -37,7 +37,7 @@ class Change(NamedTuple):
 
     @property
     def is_real(self) -> bool:
-        return hash_of(self.before) != hash_of(self.after)
+        return not are_same(self.before, self.after)
 
 
 class Attached(NamedTuple):
