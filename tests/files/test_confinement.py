@@ -141,3 +141,18 @@ def test_a_call_takes_100_files_and_no_more(workspace, given, root):
     workspace.write("e/one more", "b")
     assert refusal(workspace.move, "e", "d") == "too_many_files"
     assert set(tree(root).values()) == {b"b"}
+
+
+@pytest.mark.parametrize("path", ["n" * 256, f"new/{'n' * 256}/f", f"new/{'é' * 128}", "new/", ".", ""])
+def test_a_name_that_no_file_can_have_leaves_nothing_behind(session, workspace, root, path):
+    assert workspace.call("write_file", {"path": path, "content": "x"}).status == "invalid_input"
+    assert (tree(root), list(session.events(kinds=["edit_intent"]))) == ({}, [])
+
+
+def test_an_option_of_the_wrong_kind_is_refused(workspace):
+    assert (
+        refusal(workspace.write, "f", "x", key=7)
+        == refusal(workspace.write, "f", "x", verify=7)
+        == "invalid_arguments"
+    )
+    assert refusal(workspace.list, glob=7) == refusal(workspace.tools, "other") == "invalid_arguments"

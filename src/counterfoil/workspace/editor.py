@@ -21,6 +21,7 @@ from counterfoil.workspace.plans import Files, Misses, Proposal, too_large
 from counterfoil.workspace.reading import Reader
 from counterfoil.workspace.replies import Refusal, Reply, listed, them
 from counterfoil.workspace.table import MountTable, Place
+from counterfoil.workspace.tools import require_text
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Editor:
     checks: Checks
 
     def run(self, proposal: Proposal, key: str | None, verify: str | None) -> Reply:
+        require_text(key=key, verify=verify)
         self.checks.admit(verify)
         key_digest = digest("edit", key) if key else None
         with self.committer.owning() as owner:

@@ -19,6 +19,7 @@ from counterfoil.workspace.roots import Root, identity
 
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY  # a pipe swapped in must not block us
 _SCRATCH_PREFIX, _SCRATCH_SUFFIX = ".counterfoil-", ".tmp"
+_LONGEST_NAME_BYTES = 255
 _LOCK_POLL_SECONDS = 0.0005, 0.01
 
 
@@ -141,6 +142,10 @@ class LocalStorage:
         for swap in swaps:
             with self._root.nearest_directory(swap.path) as (directory, missing):
                 needed.update(missing)
+                if not os.access(".", os.W_OK, dir_fd=directory):
+                    raise failure(errno.EACCES)
+                if max(map(len, os.fsencode(swap.path).split(b"/"))) > _LONGEST_NAME_BYTES:
+                    raise failure(errno.ENAMETOOLONG)
                 if missing:
                     with suppress(FileNotFoundError):
                         os.lstat(posixpath.basename(missing[0]), dir_fd=directory)
@@ -227,5 +232,6 @@ def _unless_gone() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+        # A name that the file system cannot hold was never made either.
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EILSEQ):
             raise

@@ -204,5 +204,11 @@ def _parsed(value: Any, kind: type[T], what: str) -> T:
         raise invalid(f"{what} are not valid: {str(error)[:200]}. Use {fields}.") from None
 
 
+def require_text(**optional: object) -> None:
+    for name, value in optional.items():
+        if not isinstance(value, str | None):
+            raise invalid(f"`{name}` must be text, not {type(value).__name__}.")
+
+
 def invalid(problem: str) -> Refusal:
     return Refusal("invalid_input", "invalid_arguments", f"{problem} Nothing was done.")

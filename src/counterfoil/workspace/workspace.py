@@ -103,13 +103,20 @@ class Workspace:
         """Delete a file, a link but not its target, or with `recursive` a directory."""
         place = self._find(path, follow=False, write=True)
         tree = tree_at(self._table, place, self._ledger.limits.edit_files) if recursive else None
-        return self._editor.run(plans.deleting(place, tree), key, verify)
+        try:
+            return self._editor.run(plans.deleting(place, tree), key, verify)
+        except Refusal as refusal:
+            if refusal.code != "is_directory":
+                raise
+        advice = "It holds no file to delete." if recursive else "Set `recursive` to delete its files."
+        raise Refusal("invalid_input", "is_directory", f"{place.shown} is a directory. {advice}")
 
     def verify(self, receipt: str, check: str | None = None) -> Reply:
         """Run a receipt's check again, or another check."""
         self._begin()
         if self._table.read_only == self._table.mounts.keys():
             self._table.require_writable(self._table.find("."))
+        tools.require_text(check=check)
         return self._checks.rerun(receipt, check)
 
     def undo(self, receipt: str | None = None, *, unseen: bool = False) -> Reply:
@@ -126,6 +133,8 @@ class Workspace:
         definitions = tools.definitions(self._table, self._checks.commands, self._checks.allow_commands)
         if format == "mcp":
             return definitions
+        if format is not None:
+            raise tools.invalid(f'Give no format, for the session\'s own, or "mcp", and not {format!r}.')
         return [
             self._files.define_tool(tool["name"], tool["description"], tool["inputSchema"])
             for tool in definitions
@@ -176,6 +185,10 @@ class Workspace:
 
     def _find(self, path: Location, *, follow: bool = True, write: bool = False) -> Place:
         self._begin()
+        if write and follow and str(path).endswith("/"):
+            raise tools.invalid(
+                f"{str(path)[:200]!a} names a directory. Write a file in it, and it is created."
+            )
         return self._table.find(path, follow=follow, write=write)
 
     def _content(self, content: object) -> str | bytes:
@@ -195,6 +208,7 @@ class Workspace:
     def _walk(self, start: Place, glob: str | None) -> Iterator[tuple[Place, bool]]:
         from counterfoil.workspace import listing  # its pattern libraries are slow to import
 
+        tools.require_text(glob=glob)
         return listing.walk(self._table, start, glob)
 
     def _vet(self, new: str, path: str, present: str) -> None:
