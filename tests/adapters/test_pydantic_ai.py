@@ -144,6 +144,17 @@ def test_a_deferred_calls_result_is_recorded_stubbed_and_replayed(run, shop, sto
     assert (run(Script(stop), tools, output_type=MAY_PAUSE).output, shop.effects) == ("Done.", ["paid 5"])
 
 
+def test_a_tool_that_deferred_its_call_does_not_start_its_work_again(run):
+    jobs = []
+
+    def order() -> str:
+        jobs.append("started")
+        raise CallDeferred({"job": len(jobs)})
+
+    first, second = (run(Script([("order", {})]), [order], output_type=MAY_PAUSE).output for _ in range(2))
+    assert (jobs, list(second.metadata.values()), second.calls) == (["started"], [{"job": 1}], first.calls)
+
+
 def test_a_history_that_a_processor_trimmed_is_not_put_back(run, shop):
     plan, sizes = iter([[PAY], [MAIL], [PAY], "Done."]), []
 

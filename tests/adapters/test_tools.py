@@ -143,6 +143,15 @@ def test_the_owners_word_on_an_unknown_call_reaches_the_model_and_stays_in_its_p
     assert second[-1]["role"] == "user" and "receipt 7" in second[-1]["content"]
 
 
+def test_a_call_that_was_reported_unknown_runs_again_only_if_the_model_asks(start, shop, store):
+    killed(lambda: start(PAYS, **after_the_effect(shop)).run())
+    killed(lambda: start(steps([PAY], lambda _: die())).run())
+    store.resolve(store.calls(status="unknown")[0].key, happened=False)
+    agent = start(PAYS)
+    assert (agent.run(), shop.effects) == ("Done.", ["paid 5"])
+    assert "did not happen" in agent.requests[-1][-1]["content"]
+
+
 def test_the_model_may_settle_a_call_if_the_policy_allows(start, shop):
     def deny_it(request):
         return [
@@ -176,6 +185,17 @@ def test_the_file_tools_edit_once_across_a_kill(start, tmp_path):
     refused, _, edited = results_in(agent.requests[-1])
     assert "read" in refused.lower() and "+two" in edited
     assert {"recall", "read_file", "write_file", "undo_edit"} <= set(agent.offered)
+
+
+def test_a_resumed_model_is_told_which_files_changed(start, tmp_path):
+    (repo := tmp_path / "repo").mkdir()
+    (repo / "list.txt").write_text("one\n")
+    read, options = [("read_file", {"path": "list.txt"})], {"workspace": {"/repo": repo}}
+    killed(lambda: start(steps(read, lambda _: die()), options=options).run())
+    (repo / "list.txt").write_text("two\n")
+    agent = start(lambda _: says("Done."), options=options)
+    agent.run()
+    assert "/repo/list.txt (modified)" in agent.requests[-1][-1]["content"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from counterfoil import Attempt, Result, Session, Suspend, aio, current_call
 from counterfoil.adapters._messages import Answer, as_json, canonical, media_in, text_part
-from counterfoil.adapters._record import Ask
+from counterfoil.adapters._record import NOTE, Ask
 from counterfoil.adapters._turn import Turn
 
 EXTRAS = "adapter_extras"  # the field of a stored value that holds an answer's extras
@@ -68,7 +68,7 @@ class GuardedCall(ABC):
         return nullcontext()
 
     def run(self, tool: Callable[[], Any]) -> Any:
-        if answer := self._of_a_closed_round():
+        if answer := self._final_answer():
             return self.make(answer)
         name, arguments, how = self._request()
         with self.turn.session.begin(name, arguments, **how) as attempt:
@@ -82,7 +82,7 @@ class GuardedCall(ABC):
             return self._returned(attempt, value)
 
     async def arun(self, tool: Callable[[], Awaitable[Any]]) -> Any:
-        if answer := await asyncio.to_thread(self._of_a_closed_round):
+        if answer := await asyncio.to_thread(self._final_answer):
             return self.make(answer)
         name, arguments, how = self._request()
         with await aio.Session(self.turn.session).begin(name, arguments, **how) as attempt:
@@ -97,23 +97,34 @@ class GuardedCall(ABC):
 
     def run_own(self, tool: Callable[[str, str, str | None], Any]) -> Any:
         """For Counterfoil's own tools, which record themselves. `tool` takes a name, arguments and an id."""
-        if answer := self._of_a_closed_round():
+        if answer := self._final_answer():
             return self.make(answer)
         name, arguments, how = self._request()
         return self.make(self._recorded(tool(name, arguments, how["id"])))
 
     def replay(self) -> Any:
         """For a call that is settled, and whose tool the framework does not run."""
-        return self.make(self._of_a_closed_round() or self._recorded(None))
+        return self.make(self._final_answer() or self._recorded(None))
 
-    def _of_a_closed_round(self) -> Answer | None:
-        """Find the call in the record. One that the model has moved on from only ever replays."""
+    @property
+    def deferral(self) -> dict[str, Any] | None:
+        """What `defer` has recorded of this call."""
+        return self._ask.deferral if self._ask else None
+
+    def defer(self, details: dict[str, Any]) -> None:
+        """Record that the tool has done its part, and that the result will come from elsewhere."""
+        self.turn.session.add(note={NOTE: {"deferred": current_call().key, "details": details}})
+
+    def _final_answer(self) -> Answer | None:
+        """Find the call in the record. An answer that the model may have seen only ever replays."""
         with self.turn.record() as record:
             reply = self.turn.reply = self.turn.reply or self._reply_that_asked()
             asks = [ask for ask in reply.asks if ask.id == self.id] if reply else []
             given = canonical(self._arguments)
             self._ask = min(asks, key=lambda ask: canonical(ask.arguments) != given, default=None)
-            return self._answer(self._ask) if self._ask and reply is not record.open_reply else None
+            if self._ask and (self._ask.is_fixed or reply is not record.open_reply):
+                return self._answer(self._ask)
+            return None
 
     def _reply_that_asked(self) -> Any:
         """A run that goes on from the framework's saved state runs tools before it asks the model."""

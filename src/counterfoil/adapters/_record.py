@@ -41,6 +41,7 @@ class Ask:
     status: str | None = None
     output: dict[str, Any] | None = None
     is_fixed: bool = False  # the model was told that it is unknown, so a later outcome comes as a notice
+    deferral: dict[str, Any] | None = None
     has_failed_here: bool = False  # in this process its failure went to the framework, which may retry it
 
 
@@ -166,6 +167,9 @@ class Record:
                     node.parent.take_up()
             case {"ended": position}:
                 self._by_position[position].has_ended = True
+            case {"deferred": key, "details": details}:
+                for ask in self._asks_for(key):
+                    ask.deferral = details
             case {"dropped": positions}:
                 for position in positions:
                     self._by_position[position].is_dropped = True
@@ -183,6 +187,9 @@ class Record:
                 ask.status = ask.output = None
 
     def _end(self, key: str, status: str, output: dict[str, Any]) -> None:
-        for ask in self.open_reply.asks if self.open_reply else ():
-            if ask.key == key and not ask.is_fixed:
+        for ask in self._asks_for(key):
+            if not ask.is_fixed:
                 ask.status, ask.output = status, output
+
+    def _asks_for(self, key: str) -> list[Ask]:
+        return [ask for ask in self.open_reply.asks if ask.key == key] if self.open_reply else []

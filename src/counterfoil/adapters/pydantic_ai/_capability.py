@@ -122,7 +122,8 @@ class _Run(_Innermost):
         await self._catch_up(ctx)
         if call.tool_name in self._offered or tool_def.tool_kind in _BOOKKEEPING:
             return await handler(args)
-        return await AgentCall(self._turn, call, tool_def).arun(partial(handler, args))
+        guarded = AgentCall(self._turn, call, tool_def)
+        return await guarded.arun(partial(guarded.execute, partial(handler, args)))
 
     async def _catch_up(self, ctx: RunContext[Any]) -> None:
         """A run that is given a history goes straight to the calls at its end."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +32,16 @@ class AgentCall(GuardedCall):
         metadata = (definition.metadata if definition else None) or {}
         declared = metadata.get("counterfoil") or hinted(metadata.get("annotations"))
         super().__init__(turn, call.tool_call_id, call.tool_name, call.args, declared)
+
+    async def execute(self, tool: Callable[[], Awaitable[Any]]) -> Any:
+        """A tool that deferred its call has started the work, so it defers again without running."""
+        if self.deferral is not None:
+            raise CallDeferred(**self.deferral)
+        try:
+            return await tool()
+        except CallDeferred as deferred:
+            await asyncio.to_thread(self.defer, {"metadata": deferred.metadata})
+            raise
 
     def read(self, value: Any) -> Answer:
         returned = value if isinstance(value, ToolReturn) else ToolReturn(value)
