@@ -14,7 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 import counterfoil
 from counterfoil.mcp import reaper
 from tests.support.http import call_tool, http_client, http_server, initialize, message, messages_in
-from tests.support.mcp import MAIL_SERVER, PATIENCE_SECONDS, eventually, outcome, text_of, wrapped
+from tests.support.mcp import MAIL_SERVER, PATIENCE_SECONDS, eventually, npm_server, outcome, text_of, wrapped
 
 # `send` reports progress, and replies once the file that it is given exists. It heeds no cancellation.
 SERVER = """
@@ -107,6 +107,17 @@ async def test_the_official_client_gets_a_stub_a_search_and_a_replay(location, s
     assert outcome(again)["data"]["replayed"]
     assert (tmp_path / "outbox").read_text() == "ann\n"
     assert served.process.returncode == 0
+
+
+@pytest.mark.anyio
+async def test_a_client_falls_back_to_a_session_for_a_server_of_an_earlier_revision(location, tmp_path):
+    command = wrapped(location, npm_server("everything"), "--http", "0", "--no-auth")
+    with http_server(command, tmp_path / "log") as served, http_client() as by_hand:
+        call = message("tools/call", name="send", _meta=MODERN)
+        assert by_hand.post(served.url, json=call, headers=MODERN_HEADERS).status_code == 400
+        async with Client(served.url) as client:
+            assert client.protocol_version == "2025-11-25"
+            assert "hello" in text_of(await client.call_tool("echo", {"message": "hello"}))
 
 
 def test_tenants_share_no_session_key_handle_or_server(front, tenant):

@@ -15,7 +15,9 @@ from counterfoil.mcp.outcome import Json
 from counterfoil.values import strict, too_deep
 
 PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32602, -32603
-CONNECTION_CLOSED = -32000
+METHOD_NOT_FOUND, CONNECTION_CLOSED = -32601, -32000
+# These are about the request itself, and say that nothing was done.
+NOT_UNDERSTOOD = (PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS)
 
 RequestId = str | int | float
 

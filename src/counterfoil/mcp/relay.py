@@ -85,7 +85,7 @@ class Relay:
             exchange.conclude(handler.lost if was_sent else handler.unsent, reason)
 
     def ask(self, method: str, params: Json, handler: Handler) -> None:
-        """Send a request of the gateway's own. The client sees neither it nor its reply."""
+        """Send a request of the gateway's own."""
         with self._changed:
             body = {"jsonrpc": "2.0", "id": next(self._own_ids), "method": method, "params": params}
             exchange = Exchange(Message.of(body), _NOWHERE, self._forget)

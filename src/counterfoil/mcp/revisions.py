@@ -4,7 +4,8 @@ from counterfoil.mcp.outcome import Json, meta_of
 
 _RESERVED = "io.modelcontextprotocol/"
 _VERSION, _SERVER_INFO = _RESERVED + "protocolVersion", _RESERVED + "serverInfo"
-_CONTEXT = (_VERSION, _RESERVED + "clientCapabilities", _RESERVED + "clientInfo")
+_CAPABILITIES = _RESERVED + "clientCapabilities"
+_CONTEXT = (_VERSION, _CAPABILITIES, _RESERVED + "clientInfo")
 
 
 def is_per_request(meta: Json) -> bool:
@@ -19,6 +20,11 @@ def version_of(meta: Json) -> str | None:
 def request_context(meta: Json) -> Json:
     """From 2026-07-28 each request carries what `initialize` used to settle. Before that, this is empty."""
     return {name: meta[name] for name in _CONTEXT if name in meta}
+
+
+def plainest_context(meta: Json) -> Json:
+    """The request's revision, with nothing else of its client's that a server could object to."""
+    return {_VERSION: meta[_VERSION], _CAPABILITIES: {}}
 
 
 def server_stamp(result: Json) -> Json:

@@ -16,8 +16,6 @@ from counterfoil.mcp.tool_call import ToolCall, receipt_for
 from counterfoil.values import strict
 
 _RELATED = "io.modelcontextprotocol/related-task"
-# Errors that are about the request for a result, such as an unknown task, and say nothing of the tool.
-_ABOUT_THE_REQUEST = (-32600, -32601, -32602)
 
 
 class Tasks(Handler):
@@ -58,7 +56,7 @@ class Tasks(Handler):
         task_id, state = str(exchange.request.params.get("taskId")), reply.result or {}
         error = reply.body.get("error")
         if exchange.request.method == "tasks/result":
-            if not (isinstance(error, dict) and error.get("code") in _ABOUT_THE_REQUEST):
+            if not (isinstance(error, dict) and error.get("code") in jsonrpc.NOT_UNDERSTOOD):
                 self._show(exchange, task_id, reply.body, within=None)
                 return
             self._give_up(task_id, "the server no longer has its task")

@@ -18,7 +18,6 @@ from counterfoil.mcp.tool_list import ToolList
 from counterfoil.values import strict, strict_json
 
 _URL_MUST_BE_VISITED = -32042
-_NOT_UNDERSTOOD = (-32700, -32600, -32601, -32602)
 _IN_DOUBT = re.compile(
     r"(?i)timed[ _]?out|time[ _]?out|connection (was )?(closed|reset|lost)|ECONNRESET|hang up"
 )
@@ -67,7 +66,7 @@ class ToolCall(Handler):
             # The failure may be no more than the cancellation itself, after the effect.
             self.abandon("the client stopped waiting for it")
             exchange.answer(reply.strict_data())
-        elif error.get("code") not in _NOT_UNDERSTOOD and _IN_DOUBT.search(str(error.get("message"))):
+        elif error.get("code") not in jsonrpc.NOT_UNDERSTOOD and _IN_DOUBT.search(str(error.get("message"))):
             self._cut_off(exchange, f"the server reported: {error['message']}")
         else:
             shown = self.record(reply.body)

@@ -1,20 +1,16 @@
 """What the server says of its tools, and the list that the client is shown."""
 
-import queue
-from collections.abc import Callable
-
-from counterfoil.errors import CounterfoilError
 from counterfoil.mcp import jsonrpc
 from counterfoil.mcp.builtin_tools import NAMES
-from counterfoil.mcp.exchange import Exchange, Handler, warn
-from counterfoil.mcp.jsonrpc import Message, Unreadable
+from counterfoil.mcp.exchange import Exchange, Handler
+from counterfoil.mcp.jsonrpc import Message
 from counterfoil.mcp.outcome import Json
+from counterfoil.mcp.questions import ask
 from counterfoil.mcp.relay import Relay
 from counterfoil.mcp.revisions import server_stamp
 from counterfoil.mcp.settings import Effect
 from counterfoil.values import strict
 
-_PAGE_SECONDS = 10
 _MOST_PAGES = 1_000
 
 
@@ -51,10 +47,9 @@ class ToolList(Handler):
         sought = self._sought
         cursors: list[object] = []
         while len(cursors) < _MOST_PAGES:
-            page = _OwnPage(self._learn)
             params = ({"_meta": meta} if meta else {}) | ({"cursor": cursors[-1]} if cursors else {})
-            self._relay.ask("tools/list", params, page)
-            cursor = page.next_cursor()
+            page = ask(self._relay, "tools/list", params, self._learn).get("result")
+            cursor = page.get("nextCursor") if isinstance(page, dict) else None
             if not cursor or cursor in cursors:
                 break
             cursors.append(cursor)
@@ -91,35 +86,3 @@ def _effect(annotations: object) -> Effect:
     if hints.get("readOnlyHint") is True:
         return "read"
     return "idempotent" if hints.get("idempotentHint") is True else "write"
-
-
-class _OwnPage(Handler):
-    """It is read as it arrives, so that it is in order with any notice that the list has changed."""
-
-    def __init__(self, learn: Callable[[Json], None]) -> None:
-        self._learn = learn
-        self._cursor: queue.SimpleQueue[object] = queue.SimpleQueue()
-
-    def next_cursor(self) -> object:
-        try:
-            return self._cursor.get(timeout=_PAGE_SECONDS)
-        except queue.Empty:
-            warn(f"The server did not list its tools in {_PAGE_SECONDS} s. So far they count as writes.")
-            return None
-
-    def replied(self, exchange: Exchange, reply: Message) -> None:
-        page = reply.result or {}
-        self._learn(page)
-        self._finish(exchange, page.get("nextCursor"))
-
-    def garbled(self, exchange: Exchange, reply: Unreadable) -> None:
-        self._finish(exchange, None)
-
-    def lost(self, exchange: Exchange, error: CounterfoilError) -> None:
-        self._finish(exchange, None)
-
-    unsent = lost
-
-    def _finish(self, exchange: Exchange, cursor: object) -> None:
-        exchange.drop()
-        self._cursor.put(cursor)

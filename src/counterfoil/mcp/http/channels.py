@@ -17,6 +17,8 @@ from counterfoil.mcp.http.streams import Stream, in_thread
 from counterfoil.mcp.jsonrpc import Incoming, Message
 from counterfoil.mcp.link import FINISH_SECONDS, Link
 from counterfoil.mcp.outcome import Json, meta_of
+from counterfoil.mcp.questions import ask
+from counterfoil.mcp.revisions import plainest_context
 
 _SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _LOG_LEVEL = "io.modelcontextprotocol/logLevel"
@@ -147,6 +149,15 @@ class SharedChannel(Channel):
     def __init__(self) -> None:
         super().__init__()
         self._numbers = itertools.count(1)
+        self._discovery: asyncio.Task[Json] | None = None
+
+    async def needs_session(self, meta: Json) -> bool:
+        """Whether the server is of an earlier revision. It might answer all the same, in the wrong form."""
+        if self._discovery is None:
+            params = {"_meta": plainest_context(meta)}
+            self._discovery = asyncio.create_task(in_thread(ask, self.link.relay, "server/discover", params))
+        error = (await asyncio.shield(self._discovery)).get("error")
+        return isinstance(error, dict) and error.get("code") in jsonrpc.NOT_UNDERSTOOD
 
     async def post(self, request: Message, stream: Stream, respond: Respond) -> None:
         number, meta = next(self._numbers), meta_of(request.params)

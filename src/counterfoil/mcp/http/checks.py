@@ -16,7 +16,7 @@ from counterfoil.mcp.outcome import Json
 
 # A server's handlers use these for ordinary failures too, and those are sent with 200.
 _AMBIGUOUS = (jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST, jsonrpc.INVALID_PARAMS)
-_HEADER_MISMATCH, _METHOD_NOT_FOUND = -32020, -32601
+_HEADER_MISMATCH = -32020
 
 
 class Rejection(Exception):
@@ -51,7 +51,7 @@ def lone_message(request: Request, message: Message | None) -> Message:
             gone = CounterfoilError(
                 "bad_message", "This revision has no `initialize`. Use `server/discover`."
             )
-            raise Rejection(404, jsonrpc.error_response(message.id, _METHOD_NOT_FOUND, gone))
+            raise Rejection(404, jsonrpc.error_response(message.id, jsonrpc.METHOD_NOT_FOUND, gone))
         task = message.params.get("taskId") if message.method in TASK_METHODS else None
         if task is not None and inbound.decode_header_value(request.headers.get("mcp-name")) != task:
             _heed(inbound.InboundLadderRejection(_HEADER_MISMATCH, "Mcp-Name is not the task's id."), message)

@@ -37,7 +37,7 @@ class RelayEndpoint:
         self._settings, self._connect = settings, connect
         self._channels: dict[_Key, Channel] = {}
         self._closing: set[asyncio.Task[None]] = set()
-        self._is_closed = False
+        self._is_closed = self._needs_session = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -84,11 +84,17 @@ class RelayEndpoint:
     ) -> Response | None:
         if not message.is_request and message.method == "notifications/cancelled":
             return Response(status_code=202)  # its id could be any client's; a client cancels by leaving
+        if self._needs_session:
+            raise _too_new(message)
         found = self._channels.get(_key(request, None))
         channel = found if isinstance(found, SharedChannel) else self._open(request, None, SharedChannel())
         if not message.is_request:
             await channel.notify(message)
             return Response(status_code=202)
+        if await channel.needs_session(meta_of(message.params)):
+            self._needs_session = True
+            self._end(_key(request, None))
+            raise _too_new(message)
         if message.method == "tools/call" and isinstance(tool := message.params.get("name"), str):
             tools = channel.link.tools
             if not tools.knows(tool):
@@ -176,6 +182,12 @@ class RelayEndpoint:
         for key in list(self._channels):
             self._end(key)
         await asyncio.gather(*self._closing)
+
+
+def _too_new(message: Message) -> Rejection:
+    """As a server of an earlier revision answers, so that a client falls back."""
+    error = CounterfoilError("no_session", "The wrapped server needs a session. Start with `initialize`.")
+    return Rejection(400, jsonrpc.error_response(message.id, jsonrpc.INVALID_REQUEST, error))
 
 
 def _key(request: Request, session_id: str | None) -> _Key:
