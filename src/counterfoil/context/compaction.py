@@ -2,7 +2,7 @@
 
 import inspect
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -47,8 +47,8 @@ class Compactor:
         if span is None:
             return False
         summary = _written_by(summarize, span.request)  # with nothing locked, since it waits for a model
-        source = {"kind": "history", "session": self._journal.name}
-        draft = self._ledger.catalog.draft(span.archive, content_type=JSON, lifetime=None, **source)
+        source: dict[str, Any] = {"kind": "history", "session": self._journal.name}
+        draft = self._ledger.catalog.draft(span.archive, content_type=JSON, **source)
         with draft, self._journal.write() as writer:
             if writer.folded(Timeline) is not timeline or not self._still_holds(timeline, span):
                 return False

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 from counterfoil.artifacts.catalog import Draft
 from counterfoil.context import shortening, thinking
@@ -26,8 +27,12 @@ def commit(ledger: Ledger, journal: Journal, timeline: Timeline, cuts: list[Cut]
             cut: Cut, stored: list[str], data: str | bytes, content_type: str, handle: str | None
         ) -> str:
             if handle is None:
-                source = {"kind": cut.candidate.part, "tool": cut.candidate.tool, "session": journal.name}
-                draft = ledger.catalog.draft(data, content_type=content_type, lifetime=None, **source)
+                source: dict[str, Any] = {
+                    "kind": cut.candidate.part,
+                    "tool": cut.candidate.tool,
+                    "session": journal.name,
+                }
+                draft = ledger.catalog.draft(data, content_type=content_type, **source)
                 drafts.append(closing.enter_context(draft))
                 handle = draft.handle
             stored.append(handle)
