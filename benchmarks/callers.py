@@ -3,6 +3,9 @@
 Each is a context manager that yields `make(first, count)`. Both have full durability on, and both could
 replay every call: Counterfoil's by its id, a DBOS step by its place in its workflow. One workflow holds all of
 a batch's steps, which is DBOS's cheapest way.
+
+A step that is cut off runs again, as an `idempotent` call does. A `write` does not, and takes one more
+transaction to record that its result was delivered.
 """
 
 import random
@@ -20,13 +23,13 @@ def tool(number):
 
 
 @contextmanager
-def counterfoil_calls(location, worker):
+def counterfoil_calls(location, worker, effect="write"):
     with counterfoil.open(location) as store:
         session = store.session(worker)
 
         def make(first, count):
             for number in range(first, first + count):
-                result = session.call("tool", tool, {"number": number}, id=f"call_{number}", effect="write")
+                result = session.call("tool", tool, {"number": number}, id=f"call_{number}", effect=effect)
                 assert result.value == RESULT and not result.replayed
 
         yield make

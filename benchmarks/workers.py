@@ -1,18 +1,19 @@
 """Calls a second from 1, 4 and 16 worker processes, beside DBOS steps on the same PostgreSQL.
 
-It starts a server of its own, with fsync on. The two take turns, and each figure is the median of its rounds.
+It starts a server of its own, with fsync on. The teams take turns, and each figure is the median of its rounds.
 """
 
 import multiprocessing
 import statistics
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from benchmarks.callers import counterfoil_calls, dbos_steps
 from tests.support import services
 
-ROUNDS, CALLS = 5, 1_600
+ROUNDS, CALLS = 5, 800
 
 forking = multiprocessing.get_context("fork")
 
@@ -56,18 +57,17 @@ def team(caller, url, size):
 
 
 def main(sizes):
-    print(f"{'Workers':>7}{'Counterfoil':>13}{'DBOS':>8}{'times faster':>14}")
+    callers = [counterfoil_calls, partial(counterfoil_calls, effect="idempotent"), dbos_steps]
+    print(f"{'Workers':>7}{'write':>8}{'idempotent':>12}{'DBOS':>8}   times as fast as DBOS")
     with services.a_run(), services.own(services.Postgres, fsync="on") as postgres:
         for size in sizes:
-            with (
-                postgres.database() as our_url,
-                postgres.database() as their_url,
-                team(counterfoil_calls, our_url, size) as ours,
-                team(dbos_steps, their_url, size) as theirs,
-            ):
-                rounds = [(ours(round), theirs(round)) for round in range(ROUNDS)]
-            calls, steps = (statistics.median(rates) for rates in zip(*rounds, strict=True))
-            print(f"{size:>7}{calls:>13,.0f}{steps:>8,.0f}{calls / steps:>14.2f}", flush=True)
+            with ExitStack() as running:
+                urls = [running.enter_context(postgres.database()) for _ in callers]
+                teams = [running.enter_context(team(*each, size)) for each in zip(callers, urls, strict=True)]
+                rounds = [[rate(round) for rate in teams] for round in range(ROUNDS)]
+            writes, repeatable, steps = (statistics.median(rates) for rates in zip(*rounds, strict=True))
+            ratios = f"{writes / steps:.2f} and {repeatable / steps:.2f}"
+            print(f"{size:>7}{writes:>8,.0f}{repeatable:>12,.0f}{steps:>8,.0f}   {ratios}", flush=True)
 
 
 if __name__ == "__main__":

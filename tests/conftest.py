@@ -6,7 +6,7 @@ import counterfoil
 from tests.support import services
 
 _DATABASES = ("sqlite", "postgresql")
-_ON_BOTH = ("access", "calls", "context", "ledger", "scrub", "upkeep")
+_ON_BOTH = ("access", "calls", "context", "ledger", "scrub", "snapshots", "upkeep")
 
 
 def pytest_addoption(parser):

@@ -17,7 +17,7 @@ from counterfoil.db.postgres.wire import Failure, Reply, Statement, Wire
 _BEGIN = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())
 _BEGIN_SNAPSHOT = ("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", ())
 _AT_LEISURE = ("SET LOCAL idle_in_transaction_session_timeout = 0", ())
-_UNSYNCED = ("SELECT set_config('synchronous_commit', 'off', true)", ())
+_UNSYNCED = ("SELECT WHERE set_config('synchronous_commit', 'off', true) IS NULL", ())
 _COMMIT, _ROLLBACK = ("COMMIT", ()), ("ROLLBACK", ())
 _CLOCK = f"SELECT {NOW_MS}"
 _LOCK = f"SELECT {NOW_MS}, pg_advisory_xact_lock(?) IS NULL"
@@ -29,7 +29,13 @@ _MOST_QUEUED, _MOST_LOGGED = 200, 500
 @lru_cache(64)
 def _failing_if_any(sql: str) -> str:
     """Only an error keeps the statements that are already on their way from running."""
-    return f"SELECT (CASE WHEN EXISTS ({sql}) THEN '{_WRONG_GUESS}' END)::int"
+    return f"SELECT WHERE (CASE WHEN EXISTS ({sql}) THEN '{_WRONG_GUESS}' END)::bool"
+
+
+@lru_cache(256)
+def _locking(schema: str, name: bytes) -> Statement:
+    hashed = hashlib.blake2b(name, digest_size=8, key=schema.encode()).digest()
+    return _LOCK, (int.from_bytes(hashed, signed=True),)
 
 
 class Connection:
@@ -102,8 +108,7 @@ class Connection:
         self._allows_loss = True
 
     def lock(self, name: bytes) -> None:
-        hashed = hashlib.blake2b(name, digest_size=8, key=self._server.address.schema.encode()).digest()
-        self._queued.append((_LOCK, (int.from_bytes(hashed, signed=True),)))
+        self._queued.append(_locking(self._server.address.schema, name))
 
     def now_ms(self) -> int:
         """In a write, the time when it last got a lock, or while it guesses, about now."""

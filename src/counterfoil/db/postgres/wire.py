@@ -21,7 +21,10 @@ Reply = list[Row] | int  # the rows, or for a statement that returns none how ma
 
 LOST = "08006"
 
-_BYTEA, _BIGINT, _TEXT, _DOUBLE, _UNKNOWN = 17, 20, 25, 701, 0
+_Shape = tuple[Any, ...]  # a statement and the types of its parameters
+
+_BYTEA, _BIGINT, _TEXT = 17, 20, 25
+_TYPES = {bytes: _BYTEA, int: _BIGINT, str: _TEXT, float: 701, type(None): 0}
 _ROWS, _DONE, _SYNC = pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK, pq.ExecStatus.PIPELINE_SYNC
 _MOST_PREPARED = 300
 
@@ -58,7 +61,7 @@ class Wire:
         self._pq.enter_pipeline_mode()
         self._readable = select.poll()
         self._readable.register(self._pq.socket, select.POLLIN)
-        self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
+        self._prepared: dict[_Shape, tuple[bytes, list[int]]] = {}
         self._names = 0
         self.is_closed = False
         self.is_direct = False
@@ -77,10 +80,9 @@ class Wire:
 
     def exchange(self, statements: Sequence[Statement], seconds: float | None) -> list[Reply]:
         """Outside a transaction, the statements make one. The server may stay silent for `seconds`."""
-        encoded = [(sql, *_encode(parameters)) for sql, parameters in statements]
         timeout_ms = None if seconds is None else min(seconds * 1000, 2**31 - 1)
         try:
-            preparing = [self._send(*statement) for statement in encoded]
+            preparing = [self._send(sql, parameters) for sql, parameters in statements]
             self._pq.pipeline_sync()
             while self._pq.flush():
                 self._wait_for_room(timeout_ms)
@@ -92,19 +94,23 @@ class Wire:
             raise
         return self._replies(results, preparing)
 
-    def _send(self, sql: str, types: tuple[int, ...], values: list[bytes | None], formats: list[int]) -> Any:
-        """Return the statement's key if it is being prepared too."""
-        if name := self._prepared.get((sql, types)):
-            self._pq.send_query_prepared(name, values, formats, 1)
+    def _send(self, sql: str, parameters: Sequence[Any]) -> _Shape | None:
+        """Return the statement's shape if it is being prepared too."""
+        shape = (sql, *map(type, parameters))
+        values = [b"%d" % value if type(value) is int else _encoded(value) for value in parameters]
+        if known := self._prepared.get(shape):
+            self._pq.send_query_prepared(known[0], values, known[1], 1)
             return None
+        types = [_type_of(value) for value in parameters]
+        formats = [int(kind in (_TEXT, _BYTEA)) for kind in types]
         if not self.is_direct or not _is_preparable(sql) or len(self._prepared) >= _MOST_PREPARED:
             self._pq.send_query_params(_spelled(sql), values, types, formats, 1)
             return None
         self._names += 1
-        name = self._prepared[sql, types] = b"s%d" % self._names
+        name, _ = self._prepared[shape] = b"s%d" % self._names, formats
         self._pq.send_prepare(name, _spelled(sql), types)
         self._pq.send_query_prepared(name, values, formats, 1)
-        return sql, types
+        return shape
 
     def _wait_for_room(self, timeout_ms: float | None) -> None:
         either = select.poll()
@@ -139,6 +145,8 @@ class Wire:
                 result = next(remaining)
             if (status := result.status) == _DONE:
                 replies.append(result.command_tuples or 0)
+            elif status == _ROWS and not result.ntuples:
+                replies.append([])
             elif status == _ROWS:
                 self._loader.set_pgresult(result)
                 replies.append(self._loader.load_rows(0, result.ntuples, tuple))
@@ -161,26 +169,19 @@ def _failure(result: pq.abc.PGresult) -> Failure:
     return Failure(state.decode(), message.decode(errors="replace"))
 
 
-def _encode(parameters: Sequence[Any]) -> tuple[tuple[int, ...], list[bytes | None], list[int]]:
-    types, formats = [], []
-    values: list[bytes | None] = []
-    for value in parameters:
-        if isinstance(value, int):
-            kind, data, is_binary = _BIGINT, b"%d" % value, 0
-        elif isinstance(value, str):
-            kind, data, is_binary = _TEXT, value.encode(errors="surrogatepass"), 1
-        elif isinstance(value, bytes):
-            kind, data, is_binary = _BYTEA, value, 1
-        elif isinstance(value, float):
-            kind, data, is_binary = _DOUBLE, repr(value).encode(), 0
-        elif value is None:
-            kind, data, is_binary = _UNKNOWN, None, 0
-        else:
-            raise Failure("22023", f"a {type(value).__name__} was given")
-        types.append(kind)
-        values.append(data)
-        formats.append(is_binary)
-    return tuple(types), values, formats
+def _encoded(value: Any) -> bytes | None:
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass")
+    if value is None or isinstance(value, bytes):
+        return value
+    return b"%d" % value if _type_of(value) == _BIGINT else repr(value).encode()
+
+
+def _type_of(value: Any) -> int:
+    for kind, number in _TYPES.items():
+        if isinstance(value, kind):
+            return number
+    raise Failure("22023", f"a {type(value).__name__} was given")
 
 
 def _is_preparable(sql: str) -> bool:
