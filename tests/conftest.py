@@ -6,11 +6,13 @@ import counterfoil
 from tests.support import services
 
 _DATABASES = ("sqlite", "postgresql")
+_BACKENDS = ("directory", "s3", "redis")
 _ON_BOTH = ("access", "calls", "context", "ledger", "scrub", "snapshots", "upkeep")
 
 
 def pytest_addoption(parser):
     parser.addoption("--database", choices=_DATABASES, help="put every unmarked test's store in this one")
+    parser.addoption("--backend", choices=_BACKENDS, help="put the artifacts of every `location` in this one")
 
 
 def pytest_configure(config):
@@ -47,11 +49,30 @@ def database(request):
 
 
 @pytest.fixture
-def location(database, tmp_path, request):
+def location(database, tmp_path, request, monkeypatch):
     """Where a new store can be opened, as text that another process can be given."""
+    if kind := request.config.getoption("backend"):
+        monkeypatch.setenv("COUNTERFOIL_ARTIFACTS", _backend_url(kind, tmp_path, request))
     if database == "postgresql":
         return request.getfixturevalue("postgres").schema()
     return str(tmp_path / "store")
+
+
+@pytest.fixture(params=_BACKENDS)
+def backend_url(request, tmp_path):
+    return _backend_url(request.param, tmp_path, request)
+
+
+def _backend_url(kind, tmp_path, request):
+    if kind == "s3":
+        request.getfixturevalue("s3")
+        return f"s3://{request.getfixturevalue('_shared_bucket')}/{tmp_path.name}"
+    return request.getfixturevalue("redis").url() if kind == "redis" else str(tmp_path / "artifacts")
+
+
+@pytest.fixture(scope="session")
+def _shared_bucket():
+    return services.shared(services.S3).bucket()
 
 
 @pytest.fixture

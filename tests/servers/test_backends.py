@@ -78,11 +78,7 @@ def test_a_result_stored_by_one_worker_is_recalled_and_replayed_by_another(store
 @pytest.mark.parametrize("kind", ["s3", "redis"])
 def test_a_range_read_fetches_only_the_range(location, kind, request):
     server, data = request.getfixturevalue(kind), os.urandom(10 * MIB)
-    url = (
-        f"s3://{request.getfixturevalue('bucket')}/ranges?endpoint={server.endpoint}"
-        if kind == "s3"
-        else server.url()
-    )
+    url = f"s3://{server.bucket()}/ranges?endpoint={server.endpoint}" if kind == "s3" else server.url()
     with Proxy(server.port) as proxy, counterfoil.open(location, artifacts=proxy.before(url)) as store:
         handle = store.artifacts.put(data).handle
         before = proxy.reply_bytes
