@@ -165,13 +165,15 @@ class Store:
         with (self._gate.guarded if dry_run else self._gate.operation)("scrub"):
             return scrub(self._ledger, secret, dry_run=dry_run, all_tenants=all_tenants, progress=progress)
 
-    def check(self, *, reindex: bool = False) -> CheckReport:
+    def check(
+        self, *, reindex: bool = False, progress: Callable[[int, int], None] | None = None
+    ) -> CheckReport:
         """Verify every checksum and reference, and name what is damaged. `reindex` rebuilds indexes first."""
         self.require("check")
         if reindex:
             with self._gate.operation("check"):
                 rebuild_indexes(self._ledger)
-        return check(self._ledger)
+        return check(self._ledger, progress)
 
     def import_(
         self,

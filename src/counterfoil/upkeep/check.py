@@ -1,9 +1,10 @@
 """Verifying a tenant's part of a store: every checksum, every reference, and that the indexes agree."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
 from counterfoil.access.chat_records import damaged_records
 from counterfoil.artifacts.bodies import StoredBody
@@ -14,6 +15,7 @@ from counterfoil.ledger import index, records
 from counterfoil.ledger.sessions import Ledger
 
 _PAGE = 200
+_BYTES_PER_EVENT = 16 * 1024  # so many bytes of an artifact take about as long to verify as one event
 
 
 @dataclass(kw_only=True)
@@ -26,11 +28,39 @@ class CheckReport:
     problems: list[str] = field(default_factory=list)
 
 
-def check(ledger: Ledger) -> CheckReport:
-    report = CheckReport()
-    for part in (_check_database, _check_sessions, _check_artifacts, _check_conversations):
+class _Work:
+    """Tells `progress` how much is verified, in bytes, with each event counted as some."""
+
+    def __init__(self, ledger: Ledger, progress: Callable[[int, int], None] | None) -> None:
+        self._ledger, self._progress = ledger, progress
+        self._done = self._total = 0
+
+    def advance(self, size_bytes: int) -> None:
+        if self._progress:
+            self._total = self._total or self._measure()
+            self._done = min(self._done + size_bytes, self._total)  # writers may have added more
+            self._progress(self._done, self._total)
+
+    def _measure(self) -> int:
+        with self._ledger.db.read() as tx:
+            ((events, size_bytes),) = tx.all(
+                "SELECT (SELECT SUM(head) FROM sessions WHERE tenant = ?), (SELECT SUM(size_bytes)"
+                " FROM bodies WHERE id IN (SELECT body FROM artifacts WHERE tenant = ?))",
+                *(self._ledger.tenant, self._ledger.tenant),
+            )
+        return max(int(events or 0) * _BYTES_PER_EVENT + int(size_bytes or 0), 1)
+
+
+def check(ledger: Ledger, progress: Callable[[int, int], None] | None = None) -> CheckReport:
+    report, work = CheckReport(), _Work(ledger, progress)
+    for part in (
+        partial(_check_database, ledger, report),
+        partial(_check_sessions, ledger, report, work),
+        partial(_check_artifacts, ledger, report, work),
+        partial(_check_conversations, ledger, report),
+    ):
         try:
-            part(ledger, report)
+            part()
         except CounterfoilError as error:
             if error.code != "damaged":
                 raise
@@ -66,7 +96,7 @@ def _check_conversations(ledger: Ledger, report: CheckReport) -> None:
         report.problems.append(f"conversation {id} under {key}: it fails its checksum")
 
 
-def _check_sessions(ledger: Ledger, report: CheckReport) -> None:
+def _check_sessions(ledger: Ledger, report: CheckReport, work: _Work) -> None:
     with closing(Scratch()) as scratch:
         for session_id, name in _sessions(ledger):
             scratch.run("BEGIN")
@@ -74,17 +104,17 @@ def _check_sessions(ledger: Ledger, report: CheckReport) -> None:
                 for (head,) in tx.all("SELECT head FROM sessions WHERE id = ? AND head > 0", session_id):
                     report.sessions += 1
                     report.events += head
-                    problems = _session_problems(tx, scratch, ledger.tenant, session_id, head)
+                    problems = _session_problems(tx, scratch, ledger.tenant, session_id, head, work)
                     report.problems += [f"session {name!r}: {problem}" for problem in problems]
             scratch.roll_back()
 
 
 def _session_problems(
-    tx: Transaction, scratch: Transaction, tenant: str, session_id: int, head: int
+    tx: Transaction, scratch: Transaction, tenant: str, session_id: int, head: int, work: _Work
 ) -> Iterator[str]:
     handles: dict[str, int] = {}
     is_whole = True
-    for found in _events(tx, session_id, head):
+    for found in _events(tx, session_id, head, work):
         if isinstance(found, str):
             is_whole = False
             yield found
@@ -103,7 +133,7 @@ def _session_problems(
             yield f"the index of {table} disagrees with the events; `counterfoil check --reindex` rebuilds it"
 
 
-def _events(tx: Transaction, session_id: int, head: int) -> Iterator[records.Record | str]:
+def _events(tx: Transaction, session_id: int, head: int, work: _Work) -> Iterator[records.Record | str]:
     """Each event, or what is wrong in its place."""
     last = 0
     while rows := tx.all(
@@ -119,6 +149,7 @@ def _events(tx: Transaction, session_id: int, head: int) -> Iterator[records.Rec
                 yield records.decode(*row)
             except CounterfoilError:
                 yield f"event {last} fails its checksum"
+        work.advance(len(rows) * _BYTES_PER_EVENT)
     if last < head:
         yield _missing(last + 1, head)
     elif last > head:
@@ -129,7 +160,7 @@ def _missing(first: int, last: int) -> str:
     return f"event {first} is missing" if first == last else f"events {first} to {last} are missing"
 
 
-def _check_artifacts(ledger: Ledger, report: CheckReport) -> None:
+def _check_artifacts(ledger: Ledger, report: CheckReport, work: _Work) -> None:
     verdicts: dict[int, str | None] = {}  # by body, since handles share bodies
     last = ""
     while True:
@@ -140,15 +171,17 @@ def _check_artifacts(ledger: Ledger, report: CheckReport) -> None:
             return
         for (last,) in rows:
             report.artifacts += 1
-            if problem := _artifact_problem(ledger, last, verdicts):
+            if problem := _artifact_problem(ledger, last, verdicts, work):
                 report.problems.append(f"artifact {last}: {problem}")
 
 
-def _artifact_problem(ledger: Ledger, handle: str, verdicts: dict[int, str | None]) -> str | None:
+def _artifact_problem(
+    ledger: Ledger, handle: str, verdicts: dict[int, str | None], work: _Work
+) -> str | None:
     try:
         _, body = ledger.catalog.open(handle)
         if body.id not in verdicts:
-            verdicts[body.id] = _body_problem(body)
+            verdicts[body.id] = _body_problem(body, work)
         if verdicts[body.id]:
             ledger.catalog.open(handle)  # it may have been collected while it was being read
         return verdicts[body.id]
@@ -156,11 +189,12 @@ def _artifact_problem(ledger: Ledger, handle: str, verdicts: dict[int, str | Non
         return None if error.code in ("deleted", "not_found") else error.message
 
 
-def _body_problem(body: StoredBody) -> str | None:
+def _body_problem(body: StoredBody, work: _Work) -> str | None:
     hashed = hashlib.sha256()
     try:
         for piece in body.stream():
             hashed.update(piece)
+            work.advance(len(piece))
     except CounterfoilError as error:
         return error.message
     return None if hashed.digest() == body.sha256 else "its bytes do not have its SHA-256"
