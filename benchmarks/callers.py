@@ -1,8 +1,8 @@
 """The same work for Counterfoil and for DBOS: durable calls of a tool that returns 1 KB.
 
 Each is a context manager that yields `make(first, count)`. Both have full durability on, and both could
-replay every call: Counterfoil's by its id, a DBOS step by its place in its workflow. One workflow holds all of
-a batch's steps, which is DBOS's cheapest way.
+replay every call: Counterfoil's by its id, a DBOS step by its place in its workflow. One workflow holds all
+of a batch's steps, which is DBOS's cheapest way.
 
 A step that is cut off runs again, as an `idempotent` call does. A `write` does not, and takes one more
 transaction to record that its result was delivered.

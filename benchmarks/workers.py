@@ -1,6 +1,6 @@
 """Calls a second from 1, 4 and 16 worker processes, beside DBOS steps on the same PostgreSQL.
 
-It starts a server of its own, with fsync on. The teams take turns, and each figure is the median of its rounds.
+It starts a server of its own, with fsync on. Teams take turns, and a figure is the median of its rounds.
 """
 
 import multiprocessing

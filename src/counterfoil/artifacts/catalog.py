@@ -101,9 +101,8 @@ class Draft:
 class Catalog:
     """One tenant's artifacts."""
 
-    def __init__(self, db: Database, tenant: str, limits: Limits, vault: Vault | None = None) -> None:
-        self.db, self.tenant, self.limits = db, tenant, limits
-        self.vault = vault or Vault(db)
+    def __init__(self, db: Database, tenant: str, limits: Limits, vault: Vault) -> None:
+        self.db, self.tenant, self.limits, self.vault = db, tenant, limits, vault
 
     def new_body(self, pieces: Iterable[bytes]) -> NewBody:
         return NewBody(self.vault, self.tenant, pieces)
