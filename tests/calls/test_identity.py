@@ -131,3 +131,13 @@ def test_a_replay_says_so_with_its_age(session, mail):
     assert replay.text == f"{replay.notice}\nsent to ann"
     assert "Replayed" in replay.notice and " ago" in replay.notice
     assert replay.value == "sent to ann"
+
+
+def test_calls_that_a_provider_gives_an_empty_id_each_run_once(session, mail):
+    for names in (("ann", "ann", "bob"), ("cy",)):
+        session.add(asks(*(("", "send", {"to": to}) for to in names)))
+        assert {result.id for result in session.run_pending({"send": mail})} == {""}
+        assert session.run_pending({"send": mail}) == []
+    assert session.call("send", mail, {"to": "cy"}, id="").replayed
+    assert mail.sent == ["ann", "ann", "bob", "cy"]
+    assert results_in(session.view()) == [f"sent to {to}" for to in mail.sent]

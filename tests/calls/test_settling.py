@@ -175,3 +175,15 @@ def test_a_hold_on_other_sessions_ends_but_one_on_its_own_does_not(location, eve
         store.session("first").begin("send", TO_ANN, reach="here").release()
         eventually(lambda: not is_held("second"))
         assert is_held("first")
+
+
+def test_the_owner_settles_a_call_by_the_key_that_the_program_gave_it(store, session, mail):
+    for tool, key in (("send", "one"), ("send", "two"), ("post", "two")):
+        mail.then = TimeoutError()
+        session.call(tool, mail, {"to": key}, key=key)
+    with pytest.raises(CounterfoilError, match="Several unknown calls"):
+        store.resolve("two", happened=True)
+    with pytest.raises(CounterfoilError, match="no call"):
+        session.resolve("one", happened=False, claim=True)
+    store.session("later").resolve("one", happened=True, result="found in the outbox")
+    assert session.call("send", mail, {"to": "one"}, key="one").value == "found in the outbox"

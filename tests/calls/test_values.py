@@ -126,5 +126,19 @@ def test_an_async_tool_is_not_mistaken_for_done_by_the_sync_api(session):
     async def send():
         pytest.fail("it ran")
 
-    result = session.call("send", send)
-    assert (result.status, "counterfoil.aio" in result.text) == ("failed", True)
+    async def stream():
+        yield pytest.fail("it ran")
+
+    for tool in (send, stream):
+        result = session.call("send", tool)
+        assert (result.status, "counterfoil.aio" in result.text) == ("failed", True)
+
+
+def test_a_result_that_cannot_be_printed_or_stored_is_still_completed(session):
+    awkward = {"raw": b"x", "number": 10**5000}
+    for _ in range(2):
+        assert session.call("send", lambda: awkward, key="k").value == awkward
+    with session.begin("send", key="odd") as attempt, attempt.running():
+        attempt.complete("sent", content=7)
+    assert (attempt.result.status, attempt.result.code) == ("completed", "not_stored")
+    assert session.call("send", pytest.fail, key="odd").status == "completed"

@@ -10,6 +10,7 @@ from counterfoil.context.pieces import Ask
 from counterfoil.context.policy import Policy, ToolPolicy, for_tool, tool_policy
 from counterfoil.context.rounds import Rounds
 from counterfoil.context.timeline import Timeline
+from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import calls, index, settling, wording
 from counterfoil.ledger.attempts import Attempt
@@ -19,7 +20,6 @@ from counterfoil.ledger.requests import Asked, Request, Result, parsed_arguments
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.standing import Call, is_ref, list_calls, standing
 from counterfoil.ledger.table import State
-from counterfoil.values import digest
 
 Functions = Mapping[str, Callable[..., Any]]
 Arguments = Mapping[str, Any] | str | None
@@ -71,7 +71,7 @@ class Runner:
         return Request(
             tool=tool,
             arguments=arguments,
-            id=id or None,
+            id=id,
             key=names.get("key") or None,
             server=names.get("server"),
             reach=names.get("reach"),
@@ -167,7 +167,7 @@ class Runner:
                 if ask.output is None and self.rounds.status(writer.tx, ask) in (*_MAY_RUN, "invalid"):
                     self.rounds.refuse(writer, ask, "denied", reason)
                     return
-            for ref in () if asks else self._refs_named(writer, id):
+            for ref in () if asks else self._refs_named(writer.tx, id):
                 now = standing(self._ledger, writer.tx, ref)
                 if now and now.state is State.SUSPENDED:
                     output = Output(text=wording.not_run(reason), code="denied")
@@ -177,10 +177,10 @@ class Runner:
             "not_pending", f"No call with the id {id!r} is waiting to run, so there is none to deny."
         )
 
-    def _refs_named(self, writer: Writer, id: str) -> list[str]:
+    def _refs_named(self, tx: Transaction, id: str) -> list[str]:
         sql = "SELECT ref FROM identities WHERE name = ? AND session = ?"
-        names = (digest("id", id), index.held_under(id))
-        named = [ref for name in names for (ref,) in writer.tx.all(sql, name, self._journal.id)]
+        names = (index.under_id(id), index.held_under(id))
+        named = [ref for name in names for (ref,) in tx.all(sql, name, self._journal.id)]
         return named or ([id] if is_ref(id) else [])
 
     def resolve(self, id: str, happened: bool, result: Any, by: Settler) -> None:
@@ -202,21 +202,12 @@ class Runner:
     def _ref_to_settle(self, id: str) -> str:
         if not isinstance(id, str):
             raise settling.no_such_call(id)
-        unknown = [
-            call.key for call in list_calls(self._ledger, "unknown", self._journal.id) if call.id == id
-        ]
-        if len(unknown) > 1:
-            raise CounterfoilError(
-                "ambiguous_call", f"Several unknown calls have the id {id!r}. Name one by its key: {unknown}."
-            )
-        if unknown and unknown[0]:
-            return unknown[0]
-        with self._journal.write(synced=False) as writer:
-            asks = writer.folded(Timeline).latest.get(id, ())
-            refs = [ref for ask in asks if (ref := ask.ref or ask.held_for)] or self._refs_named(writer, id)
-        if not refs:
-            raise settling.no_such_call(id)
-        return refs[0]
+        unknown = list_calls(self._ledger, "unknown", self._journal.id)
+        if ref := settling.the_one(id, [call for call in unknown if call.id == id]):
+            return ref
+        with self._journal.folded(Timeline) as timeline, self._ledger.db.read() as tx:
+            asked = [ref for ask in timeline.latest.get(id, ()) if (ref := ask.ref or ask.held_for)]
+            return (asked or self._refs_named(tx, id) or [id])[0]
 
 
 def _is_missing(**_: Any) -> None:

@@ -79,7 +79,7 @@ class Attempt:
         )
         self.result = state if isinstance(state, Result) else None
         self.key = state.intent.ref if isinstance(state, Start) else state.key
-        self.id = request.id or self.key
+        self.id = self.key if request.id is None else request.id
 
     def __enter__(self) -> Self:
         return self
@@ -95,6 +95,7 @@ class Attempt:
             value = tool()
             if inspect.iscoroutine(value):
                 value.close()
+            if inspect.iscoroutine(value) or inspect.isasyncgen(value):
                 raise TypeError(f"{self._request.tool} is async and was not run. Use counterfoil.aio.")
             self.complete(list(value) if inspect.isgenerator(value) else value)
         assert self.result
@@ -229,18 +230,19 @@ class Attempt:
             try:
                 output = self._outputs.of(value, content)
                 self._record(status, output, tries=2)
-            except CounterfoilError as error:
+            except Exception as error:  # whatever goes wrong here, the effect has happened
                 output = self._record_without_result(status, value if content is None else content, error)
         if status == "completed" and self._request.effect == "write" and not self._start.intent.ask:
             self._deliver_in = self._journal
         self.result = result_of(self.id, self.key, status, output, _value=value)
         return self.result
 
-    def _record_without_result(self, status: Status, content: Any, error: CounterfoilError) -> Output:
+    def _record_without_result(self, status: Status, content: Any, error: Exception) -> Output:
         _log.warning("The result of %s could not be stored: %s", self.key, error)
         self._outputs.close()
         start = self._outputs.start_of(content, _KEPT_OF_UNSTORED_CHARS)
-        output = Output(text=wording.not_stored(start, error.message), code="not_stored")
+        cause = error.message if isinstance(error, CounterfoilError) else f"{wording.error(error)}."
+        output = Output(text=wording.not_stored(start, valid_unicode(cause)), code="not_stored")
         with suppress(CounterfoilError):  # then the ledger has only the intent, and says unknown
             self._record(status, output)
         return output

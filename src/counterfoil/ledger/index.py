@@ -12,7 +12,7 @@ from counterfoil.ledger.events import (
     Settled,
     Suspended,
 )
-from counterfoil.ledger.records import Record
+from counterfoil.ledger.records import Record, read
 from counterfoil.values import digest
 
 TABLES = ("mentions", "calls", "identities", "open_edits")
@@ -36,6 +36,15 @@ _END = """
 _NAME = """
     INSERT INTO identities VALUES (?, ?, ?, ?)
     ON CONFLICT (name, session) DO UPDATE SET ref = excluded.ref, request = excluded.request"""
+
+
+def under_id(id: str) -> bytes:
+    """The identity of a call whose id no message holds."""
+    return digest("id", id)
+
+
+def under_key(server: str | None, tool: str, key: str) -> bytes:
+    return digest("key", server, tool, key)
 
 
 def reported(ref: str) -> bytes:
@@ -63,6 +72,13 @@ def apply(tx: Transaction, session_id: int, record: Record) -> None:
         tx.queue("UPDATE sessions SET configured = ? WHERE id = ?", record.position, session_id)
     event.index(tx, session_id, record.position)
     _move_call(tx, session_id, record)
+
+
+def rebuild(tx: Transaction, session_id: int, head: int) -> None:
+    for table in TABLES:
+        tx.run(f"DELETE FROM {table} WHERE session = ?", session_id)
+    for record in read(tx, session_id, 0, head):
+        apply(tx, session_id, record)
 
 
 def _move_call(tx: Transaction, session_id: int, record: Record) -> None:

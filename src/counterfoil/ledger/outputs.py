@@ -19,6 +19,7 @@ from counterfoil.values import pack, plain, strict, strict_json, to_bytes, to_te
 Content = str | list[Any]
 
 _LARGEST_INLINE_VALUE_BYTES = 256 * 1024
+_TOO_LONG = "[A number too long to show.]"  # Python prints no integer of over 4,300 digits
 _RECALL_UNDER_ANY_PREFIX = re.compile(r"(?i)(?:^|[^a-z])recall$")
 
 
@@ -98,7 +99,10 @@ class Outputs:
 
     def start_of(self, value: Any, chars: int) -> str:
         value = self._storable(value)
-        return valid_unicode(value[:chars]) if isinstance(value, str) else reprlib.repr(value)[:chars]
+        try:
+            return valid_unicode((value if isinstance(value, str) else reprlib.repr(value))[:chars])
+        except ValueError:
+            return _TOO_LONG
 
     def _storable(self, value: Any) -> Any:
         try:
@@ -114,11 +118,12 @@ class Outputs:
         if isinstance(value, bytes):
             return self._of_bytes(value)
         try:
-            text = json.dumps(value, ensure_ascii=False)
-        except TypeError:  # it holds bytes
-            return self._with_value(self._of_content(strict_json(value)), value)
-        except ValueError:  # it holds an integer too long to print
-            return self._with_value(Output(text="[A number too long to show.]"), value)
+            try:
+                text = json.dumps(value, ensure_ascii=False)
+            except TypeError:  # it holds bytes
+                return self._with_value(self._of_content(strict_json(value)), value)
+        except ValueError:
+            return self._with_value(Output(text=_TOO_LONG), value)
         return self._of_text(text, "json", value, shown=None, content_type=JSON)
 
     def _of_text(

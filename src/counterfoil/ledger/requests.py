@@ -8,6 +8,7 @@ from typing import Any
 
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.events import AskRef, Effect, Event, Intent, Output, Referred, Status
+from counterfoil.ledger.index import under_id, under_key
 from counterfoil.ledger.standing import Call, new_ref
 from counterfoil.values import digest, plain, too_deep
 
@@ -37,8 +38,9 @@ class Result:
 
 
 def result_of(id: str | None, ref: str, status: Status, output: Output, **more: Any) -> Result:
+    id = ref if id is None else id  # some providers give every call an empty id
     return Result(
-        status=status, text=output.text, id=id or ref, key=ref, handle=output.handle, code=output.code, **more
+        status=status, text=output.text, id=id, key=ref, handle=output.handle, code=output.code, **more
     )
 
 
@@ -89,11 +91,11 @@ class Request:
 
     @cached_property
     def key_name(self) -> bytes | None:
-        return None if self.key is None else digest("key", self.server, self.tool, self.key)
+        return under_key(self.server, self.tool, self.key) if self.key else None
 
     @cached_property
     def id_name(self) -> bytes | None:
-        return None if self.id is None else digest("id", self.id)
+        return under_id(self.id) if self.id else None
 
     @cached_property
     def reach_name(self) -> bytes | None:

@@ -14,7 +14,17 @@ from counterfoil.ledger.events import Notice, Outcome, Output, Settled, Settler,
 from counterfoil.ledger.journal import Journal, Writer
 from counterfoil.ledger.outputs import Outputs
 from counterfoil.ledger.sessions import Ledger
-from counterfoil.ledger.standing import Call, CallRow, Standing, describe, intent_of, is_ref, rows, standing
+from counterfoil.ledger.standing import (
+    Call,
+    CallRow,
+    Standing,
+    describe,
+    intent_of,
+    is_ref,
+    list_calls,
+    rows,
+    standing,
+)
 from counterfoil.ledger.table import State
 from counterfoil.values import pack
 
@@ -85,6 +95,8 @@ def settle(
         raise CounterfoilError(
             "invalid_input", "`happened` must be true or false, and only a call that happened has a result."
         )
+    if by == "owner" and isinstance(ref, str) and not is_ref(ref):
+        ref = the_one(ref, _unknown_under_key(ledger, ref)) or ref
     with ledger.db.read() as tx:
         now = _settleable(ledger, tx, ref, by)
         copies, intent = rows(ledger, tx, "c.ref = ?", ref), intent_of(tx, now.row)
@@ -104,6 +116,24 @@ def settle(
                 writer.append(Settled(ref=ref, happened=happened, by=by, output=output))
                 if row.told and writer.journal is not quiet_in:
                     _tell(writer, row, "completed" if happened else "undone", output)
+
+
+def _unknown_under_key(ledger: Ledger, key: str) -> list[Call]:
+    """A program's key is stored only as a digest, together with its tool."""
+    unknown = list_calls(ledger, "unknown", None)
+    sql = "SELECT 1 FROM identities WHERE name = ? AND ref = ?"
+    with ledger.db.read() as tx:
+        return [
+            call for call in unknown if tx.one(sql, index.under_key(call.server, call.tool, key), call.key)
+        ]
+
+
+def the_one(name: str, calls: list[Call]) -> str | None:
+    """The ref of the unknown call that a name stands for, if it stands for any."""
+    refs = [call.key for call in calls]
+    if len(refs) > 1:
+        raise CounterfoilError("ambiguous_call", f"Several unknown calls go by {name!r}. Name one of {refs}.")
+    return refs[0] if refs else None
 
 
 def _settleable(ledger: Ledger, tx: Transaction, ref: str, by: Settler) -> Standing:
