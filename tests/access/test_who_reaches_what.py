@@ -14,9 +14,9 @@ import pytest
 import counterfoil
 from counterfoil.web.inspector.app import ROUTES as PAGES
 from counterfoil.web.routes import MCP, ROUTES
-from tests.http.test_front import COMMAND as SMALL_SERVER
 from tests.support import chat
 from tests.support.cli import COUNTERFOIL
+from tests.support.echo import ECHO_SERVER
 from tests.support.http import HELLO, call_tool, http_client, http_server, initialize, message, messages_in
 from tests.support.unknown import cut_off
 
@@ -68,7 +68,7 @@ def world(tmp_path_factory):
         flags = ["--store", location, "--limit", "failed_attempts=1000", "--http", "0"]
         commands = {
             "serve": ["serve", "--root", home / "{tenant}", "--check", "quick=true", *flags],
-            "wrap": ["wrap", *flags, "--", *SMALL_SERVER],
+            "wrap": ["wrap", *flags, "--", *ECHO_SERVER],
             "open serve": ["serve", "--tenant", "acme", "--root", home / "acme", *flags, "--no-auth"],
         }
         bases = {

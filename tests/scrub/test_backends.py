@@ -1,6 +1,7 @@
 """What a scrub leaves in the files of PostgreSQL's tables, and in each backend for artifacts."""
 
 import json
+import re
 
 import pytest
 
@@ -36,7 +37,7 @@ def test_no_file_of_postgresqls_tables_or_indexes_keeps_the_secret(postgres):
     assert (report.problems, "write-ahead log" in " ".join(report.beyond)) == ([], True)
 
 
-@pytest.mark.parametrize("backend", ["directory", "redis"])
+@pytest.mark.parametrize("backend", ["directory", "redis", "s3"])
 def test_no_object_in_a_backend_keeps_the_secret(tmp_path, request, backend):
     if backend == "redis":
         import redis
@@ -46,6 +47,13 @@ def test_no_object_in_a_backend_keeps_the_secret(tmp_path, request, backend):
         def is_kept():
             with redis.Redis.from_url(place) as server:
                 return any(holds(server.get(key) or b"", SECRET) for key in server.scan_iter(_type="string"))
+    elif backend == "s3":
+        s3 = request.getfixturevalue("s3")
+        place = f"s3://ready/{tmp_path.name}"
+
+        def is_kept():
+            keys = re.findall(r"<Key>(.+?)</Key>", s3.request("GET", f"ready?prefix={tmp_path.name}").decode())
+            return any(holds(s3.request("GET", f"ready/{key}"), SECRET) for key in keys)
     else:
         place = str(tmp_path / "bodies")
 

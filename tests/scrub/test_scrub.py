@@ -118,8 +118,28 @@ def test_a_pending_call_is_never_run_with_the_mark_for_the_secret(store, session
     assert [result.value for result in session.run_pending({"deploy": never, "list": lambda: "ran"})] == [
         "ran"
     ]
-    assert chat.results_in(session.view())[0].startswith("Not run: its arguments held a secret")
+    assert chat.results_in(session.view())[0].startswith("Not run: it held a secret")
     assert_no_part_left(store)
+
+
+@pytest.mark.parametrize("id", [f"call_{SECRET}", f"functions.send:{SECRET}"], ids=["plain", "dotted"])
+def test_a_call_whose_id_held_the_secret_never_runs_again_under_either_id(store, session, id):
+    cut_off(session)
+    session.add(chat.user("Go."), chat.asks((id, "pay", {}), (f"{id}2", "send", {}), (f"{id}3", "pay", {})))
+    session.call("pay", lambda: "paid", id=id)
+    assert session.call("send", never, id=f"{id}2").code == "held_back"
+
+    store.scrub(SECRET)
+
+    assert_no_part_left(store)
+    assert session.pending() == []
+    assert chat.results_in(session.view())[0] == "paid"
+    session.add(chat.says("Done."))
+    chat.assert_valid(session.view())
+    for retry in (id, id.replace(SECRET, "scrubbed")):
+        assert session.call("pay", never, id=retry).value == "paid"
+        assert session.call("send", never, id=f"{retry}2").status == "unknown"
+        assert session.call("pay", never, id=f"{retry}3").code == "scrubbed"
 
 
 @pytest.mark.parametrize("is_mid_turn", [True, False])

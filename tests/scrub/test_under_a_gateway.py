@@ -3,7 +3,7 @@ from contextlib import closing
 
 import counterfoil
 from counterfoil.artifacts.scrub_mark import SCRUB_MARK as MARK
-from tests.http.test_front import COMMAND as ECHOING_SERVER
+from tests.support.echo import ECHO_SERVER
 from tests.support.mcp import LineClient, outcome, text_of, wrapped
 from tests.support.privacy import traces
 
@@ -12,7 +12,7 @@ SECRET = "made-up-9Zq7Kx2Lm4"
 
 def test_a_running_gateway_replays_and_recalls_without_the_secret(tmp_path):
     home, calls = tmp_path / "store", {"small": {"token": SECRET}, "large": {"token": SECRET * 3_000}}
-    with closing(LineClient(wrapped(home, ECHOING_SERVER), tmp_path / "log")) as client:
+    with closing(LineClient(wrapped(home, ECHO_SERVER), tmp_path / "log")) as client:
 
         def send(key):
             return client.call("send", calls[key], {"counterfoil/key": key})

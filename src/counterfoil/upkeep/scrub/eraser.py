@@ -17,7 +17,8 @@ LARGEST_EXCERPT_BYTES = MIB
 _SCALAR = re.compile(rb'"(?:[^"\\]++|\\.)*+"|-?[0-9A-Za-z][0-9A-Za-z.+-]*+', re.DOTALL)
 _OPENS_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*["\[{]')
 _NUMBER = re.compile(r"[0-9.eE+-]+")
-_NAMES = frozenset({"id", "call_id", "tool_call_id", "tool_use_id", "name", "tool"})
+_IDS = frozenset({"id", "call_id", "tool_call_id", "tool_use_id"})  # each must change as it does in its call
+_NAMES = frozenset({"name", "tool"})
 _NAME = re.compile(r"[\w-]+", re.ASCII)
 _PAYLOADS = frozenset({"arguments", "input"})
 
@@ -109,7 +110,7 @@ class Eraser:
             key = self.text(old_key)
             while key is not old_key and (key in erased or key in mapping):
                 key += "_"
-            if names and key in _NAMES and isinstance(old, str) and _NAME.fullmatch(old):
+            if names and isinstance(old, str) and (key in _IDS or (key in _NAMES and _NAME.fullmatch(old))):
                 erased[key] = self.name(old)
             else:
                 erased[key] = self.value(old, numbers=numbers, names=names and key not in _PAYLOADS)

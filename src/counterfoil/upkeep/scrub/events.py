@@ -10,8 +10,8 @@ from counterfoil.context.runner import Runner
 from counterfoil.context.timeline import Timeline
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
-from counterfoil.ledger import records
-from counterfoil.ledger.events import Output, Scrubbed
+from counterfoil.ledger import index, records
+from counterfoil.ledger.events import Event, Output, Referred, Requested, Scrubbed
 from counterfoil.ledger.journal import Journal, Writer
 from counterfoil.ledger.records import Record
 from counterfoil.upkeep import hidden
@@ -31,7 +31,7 @@ _IN_A_PROVIDERS_FORM = ("message", "shown", "blocks", "fields")
 _WHOSE_NUMBERS_STAY = ("policy", "usage", "tools", "ask", "path")
 _MAY_YET_RUN = ("pending", "interrupted", "suspended")
 _PAGE = 200
-_NOT_RUN = "its arguments held a secret, which the owner has removed. Make the call again if it is needed."
+_NOT_RUN = "it held a secret, which the owner has removed. Make the call again if it is needed."
 
 
 def erased(eraser: Eraser, struct: S) -> S:
@@ -89,7 +89,7 @@ class Events:
             if filed_under == tenant and shown.isprintable() and shown not in report.sessions:
                 report.sessions.append(shown)
             if not self._job.dry_run:
-                self._rewrite(journal, positions, is_shown=filed_under == tenant)
+                (self._rewrite if filed_under == tenant else self._rewrite_unfolded)(journal, positions)
 
     def _dirty(self, journal: Journal) -> Iterator[int]:
         while True:
@@ -103,7 +103,8 @@ class Events:
             if len(rows) < _PAGE:
                 return
 
-    def _clean_copy(self, journal: Journal, row: tuple[Any, ...]) -> Record | None:
+    def _clean_copy(self, journal: Journal, row: tuple[Any, ...]) -> tuple[Record, Event] | None:
+        """The record as it is, and its event as it should be, if they differ."""
         eraser, where = self._job.eraser, f"Event {row[0]} of the session {journal.name!r}"
         try:
             record = records.decode(*row)
@@ -115,44 +116,60 @@ class Events:
         event = erased(eraser, record.event)
         if eraser.spellings.are_in(pack(event)):
             self._job.problem(f"{where} has it in an id or a fingerprint, which stay. Delete the session.")
-        return None if event is record.event else record._replace(event=event)
+        return None if event is record.event else (record, event)
 
-    def _rewrite(self, journal: Journal, positions: list[int], *, is_shown: bool) -> None:
-        if not is_shown:  # it is being built or removed, and nobody folds it
-            with self._ledger.db.write() as tx:
-                tx.lock(b"session %d" % journal.id)
-                self._put(tx, journal, positions)
-            return
+    def _rewrite(self, journal: Journal, positions: list[int]) -> None:
         try:
             runner = Runner(self._ledger, journal, opening.resume(journal, None, None)[1])
             with journal.write() as writer:
                 head, before = writer.head, writer.folded(Timeline).messages()
                 self._decline_tainted_calls(writer, runner)
-                self._put(writer.tx, journal, [*positions, *range(head + 1, writer.head + 1)])
+                if self._put(writer.tx, journal, [*positions, *range(head + 1, writer.head + 1)]):
+                    index.rebuild(writer.tx, journal.id, writer.head)
                 writer.append(Scrubbed())
                 if writer.folded(Timeline).messages() != before:
                     thinking.rewritten(writer, positions[0])
         except CounterfoilError as error:
             if error.code not in ("damaged", "session_deleted"):
                 raise
-            self._rewrite(journal, positions, is_shown=False)
+            self._rewrite_unfolded(journal, positions)
+            if error.code == "damaged":  # a process that folded it before the damage still shows the secret
+                with journal.write() as writer:
+                    writer.append(Scrubbed())
+
+    def _rewrite_unfolded(self, journal: Journal, positions: list[int]) -> None:
+        """For a session that is being built or removed, or that cannot be folded."""
+        with self._ledger.db.write() as tx:
+            tx.lock(b"session %d" % journal.id)
+            self._put(tx, journal, positions)
 
     def _decline_tainted_calls(self, writer: Writer, runner: Runner) -> None:
-        """A call that has yet to run would otherwise run with a scrub mark where the model put the secret."""
+        """A call that has yet to run would run with a mark for the secret, or once under each of its ids."""
         for ask in list(writer.folded(Timeline).round):
-            arguments = ask.wish.arguments
-            is_tainted = ask.output is None and self._job.eraser.value(arguments) is not arguments
+            asked = [ask.wish.id, ask.wish.arguments]
+            is_tainted = ask.output is None and self._job.eraser.value(asked) is not asked
             if is_tainted and runner.rounds.status(writer.tx, ask) in _MAY_YET_RUN:
                 runner.rounds.refuse(writer, ask, "scrubbed", _NOT_RUN)
 
-    def _put(self, tx: Transaction, journal: Journal, positions: list[int]) -> None:
-        for position in positions:
-            for row in _rows(
-                tx, journal, position - 1, 1
-            ):  # read again, for a rival scrub may have been here
-                if record := self._clean_copy(journal, row):
-                    tx.run("DELETE FROM events WHERE session = ? AND position = ?", journal.id, row[0])
-                    records.insert(tx, journal.id, record)
+    def _put(self, tx: Transaction, journal: Journal, positions: list[int]) -> bool:
+        """Return whether the id of a call changed. Each event is read again: a rival may have been here."""
+        has_new_ids = False
+        for row in (row for position in positions for row in _rows(tx, journal, position - 1, 1)):
+            if not (found := self._clean_copy(journal, row)):
+                continue
+            (position, at_ms, old), new = found
+            if isinstance(old, Requested) and isinstance(new, Requested) and old.id != new.id:
+                has_new_ids, new = True, _still_named(new, old.id or "")
+            tx.run("DELETE FROM events WHERE session = ? AND position = ?", journal.id, position)
+            records.insert(tx, journal.id, Record(position, at_ms, new))
+        return has_new_ids
+
+
+def _still_named(request: Requested, old_id: str) -> Requested:
+    """No message holds the old id any more, so a retry under it must find the call by its digest."""
+    if request.ask is None or (isinstance(request, Referred) and request.held):
+        return request
+    return msgspec.structs.replace(request, identities=[*request.identities, index.under_id(old_id)])
 
 
 def _rows(tx: Transaction, journal: Journal, after: int, most: int) -> list[tuple[Any, ...]]:
