@@ -103,6 +103,26 @@ def test_a_reader_that_pins_the_log_is_reported_and_a_second_scrub_finishes(stor
     assert traces(home, CORE) == []
 
 
+def test_a_removal_says_so_when_a_reader_keeps_its_bytes_and_a_second_one_finishes(store, home, caplog):
+    for id in "abc":
+        store.conversations.write("doc:a", id, json.dumps(SECRET))
+    reader = apsw.Connection(str(home / "counterfoil.db"))
+    reader.execute("BEGIN; SELECT count(*) FROM events").fetchall()
+    with counterfoil.open(home, limits=counterfoil.Limits(busy_seconds=0.05)) as impatient:
+        chats = impatient.conversations
+        with refused("not_wiped"):
+            chats.delete("doc:a", "a")
+        with refused("not_wiped"):
+            chats.purge("doc:a", only=["b"])
+        chats.configure(cap=1)
+        assert chats.write("doc:a", "d", "1").trimmed == ("c",)
+    assert "a reader keeps" in caplog.text
+    assert traces(home, CORE)
+    reader.close()
+    assert store.conversations.delete("doc:a", "a") is False
+    assert traces(home, CORE) == []
+
+
 def test_an_agent_goes_on_working_through_a_scrub(store, home):
     leak(store)
     stop, steps = threading.Event(), []
@@ -130,12 +150,15 @@ def test_an_agent_goes_on_working_through_a_scrub(store, home):
 
 def test_damage_is_named_and_the_rest_is_scrubbed(store, home):
     handle = leak(store)
+    assert CORE in json.dumps(store.session("leaky").view())
     with closing(apsw.Connection(str(home / "counterfoil.db"))) as raw:
         raw.execute("UPDATE events SET checksum = 0 WHERE position = 2; UPDATE chunks SET checksum = 0")
     problems = " ".join(store.scrub(SECRET).problems)
     assert handle in problems
     assert "Event 2 of the session 'leaky' is damaged" in problems
     assert store.calls()[0].arguments == {"key": MARK}
+    with refused("damaged"):  # and not the view that was folded before
+        store.session("leaky").view()
     assert MARK in store.conversations.read("doc:a", "1")
 
 

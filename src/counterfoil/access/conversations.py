@@ -1,6 +1,7 @@
 """`store.conversations`: an application's own chat records, filed under document keys, for owners alone."""
 
 import builtins
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -22,6 +23,9 @@ from counterfoil.errors import CounterfoilError
 from counterfoil.limits import Limits
 from counterfoil.values import to_text
 
+_log = logging.getLogger("counterfoil")
+
+_STILL_READ = "a reader keeps the old bytes in the database's files"
 _OF_KEY = "FROM conversations WHERE tenant = ? AND key = ?"
 _LARGEST_CAP = 2**31 - 1
 
@@ -72,8 +76,10 @@ class Conversations:
             tx.run("INSERT INTO conversations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
             trimmed = self._ids(tx, key)[cap:] if cap else []
             self._remove(tx, key, trimmed)
-        if trimmed:
-            self._leave_no_trace()
+        if trimmed and not self._gate.db.wipe():  # the write stands, and must not look refused
+            _log.warning(
+                "Records under %s were trimmed, but %s. The next removal wipes them.", key, _STILL_READ
+            )
         return Conversation(
             key=key, id=id, size=size, updated=moment(now_ms), version=version, trimmed=tuple(trimmed)
         )
@@ -174,7 +180,11 @@ class Conversations:
         return sum(tx.run(f"DELETE {_OF_KEY} AND id = ?", self._tenant, key, id) for id in ids)
 
     def _leave_no_trace(self) -> None:
-        self._gate.db.wipe()
+        if not self._gate.db.wipe():
+            raise CounterfoilError(
+                "not_wiped",
+                f"The removal is done, but {_STILL_READ}. End that reader, then repeat the removal.",
+            )
 
 
 def lock_name(tenant: str, key: str) -> bytes:

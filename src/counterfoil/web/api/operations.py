@@ -23,6 +23,7 @@ STATUSES = {
     "bad_method": 405,
     "conflict": 412,
     "too_large": 413,
+    "not_wiped": 503,
 }
 
 
