@@ -3,7 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: demo install test lint soak bench
+CORE_TESTS := $(addprefix tests/,artifacts calls cli context ledger snapshots transcripts upkeep)
+BENCHMARKS ?= steps calls wrap recall edits drift inspector workers upkeep frameworks
+
+.PHONY: demo install test test-lowest lint soak bench
 
 demo: $(VENV)/.core
 	@$(BIN)/counterfoil demo
@@ -14,6 +17,12 @@ test: install tests/node_modules
 	$(BIN)/python -m tests.support.programs
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
+test-lowest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)-lowest --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(VENV)-lowest --group core-tests
+	$(VENV)-lowest/bin/pytest --numprocesses 3 --database sqlite -m "not postgresql" $(CORE_TESTS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -23,6 +32,11 @@ lint: install
 soak: install
 	$(BIN)/python -m tests.faults.remove_syncs
 	$(BIN)/python -m tests.simulation.run --faults 10000
+
+bench: install tests/node_modules
+	$(INSTALL) --group bench
+	$(BIN)/python -m tests.support.programs
+	@for name in $(BENCHMARKS); do echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
