@@ -112,3 +112,9 @@ def test_what_cannot_be_queried_points_to_search(text, limits, code):
     with pytest.raises(CounterfoilError, match="Use search") as refusal:
         Stored(text, **limits).recall(query="@")
     assert refusal.value.code == code
+
+
+def test_a_string_in_double_quotes_finds_nothing_and_is_told_why():
+    stored = Stored('[{"name": "ada"}]')
+    assert "single quotes" in stored.recall(query='[?name=="ada"]')
+    assert "single quotes" not in stored.recall(query="[?name=='bob']")

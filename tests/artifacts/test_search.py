@@ -1,3 +1,4 @@
+import json
 import random
 import re
 
@@ -23,6 +24,33 @@ def test_a_match_comes_with_its_line_its_offset_and_its_context():
         "13008- step 13008 went well",
         "13009- step 13009 went well",
     ]
+
+
+@pytest.mark.parametrize(
+    ("stored", "search"),
+    [
+        (json.dumps({"city": "Zürich 😀"}), "ZÜRICH 😀"),
+        (json.dumps({"said": 'a "b"\nC:\\dir'}), '"b"\nC:\\dir'),
+        (r'{"html": "\u003Cb\u003e", "url": "a\/b"}', '<b>", "url": "a/b'),
+        ("\x1b[31mERROR\x1b[0m: \x1b[1m\x1b[Kdisk\x1b[m full", "error: disk full"),
+        ("one\r\ntwo\r\n", "one\ntwo"),
+        ("\\" + "😀é" * 2_000, "😀É" * 2_000),
+    ],
+    ids=range(6),
+)
+def test_text_is_found_as_it_reads_however_it_was_spelled(stored, search):
+    assert len(positions(Stored(stored).recall(search=search))) == 1
+    assert positions(Stored(stored).recall(search=search + "?")) == []
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("regex", "lines"),
+    [("ok$", [1]), ("^$", [2]), (r"\$5$", [3]), ("[]$]5", [3]), (r"\Q$5\E$", [3]), ("[[:alpha:]$]5", [3])],
+)
+def test_a_line_ends_at_either_line_ending(ending, regex, lines):
+    text = ending.join(["ok", "", "ok for $5", "not\rok."])
+    assert [line for line, _ in positions(Stored(text).recall(regex=regex))] == lines
 
 
 def test_close_matches_share_their_context():

@@ -1,5 +1,6 @@
 """JMESPath with a bound on its work, since a short query can ask for more than any machine holds."""
 
+import re
 import time
 from typing import Any
 
@@ -17,6 +18,7 @@ from counterfoil.values import strict_json, valid_unicode
 
 _FREE_STEPS, _STEPS_PER_BYTE, _CHARS_PER_STEP = 1_000_000, 4, 16
 _ONE_LINE_CHARS = 2_000
+_QUOTED = re.compile(r'[=,] *"')
 _EXAMPLES = "The language is JMESPath: items[0], items[?id==`7`].name, items[?state=='open'] | length(@)."
 
 
@@ -29,7 +31,9 @@ def answer(query: str, body: Body, limits: Limits) -> tuple[str, str | None]:
         result = _MeteredInterpreter(meter).visit(tree, document)
         meter.weigh(result)
         if result is None or result == []:
-            return strict_json(result), f"nothing is there. The document's shape is {shape(document, 600)}"
+            quotes = " A string takes 'single quotes'; double ones name a key." * bool(_QUOTED.search(query))
+            hint = f"nothing is there.{quotes} The document's shape is {shape(document, 600)}"
+            return strict_json(result), hint
         return _render(result), None
     except exceptions.JMESPathTypeError as error:  # its own message would hold the whole value
         cause = f"{error.function_name}() takes {' or '.join(error.expected_types)}, not {error.actual_type}"

@@ -93,8 +93,8 @@ def _pattern(search: Any, regex: Any) -> Pattern | None:
     """`regex` is an expression. Some models take it for a switch on `search`, which works too."""
     if search is not None and isinstance(regex, str) and regex.lower() in ("true", "false"):
         regex = regex.lower() == "true"
-    if isinstance(regex, bool):
-        return None if search is None else Pattern(_text("search", search), regex=regex)
+    if isinstance(regex, bool) or regex == 0:
+        return None if search is None else Pattern(_text("search", search), regex=bool(regex))
     if search not in (None, regex):
         raise _refusal("Give search or regex, not both.")
     return Pattern(_text("regex", regex), regex=True)

@@ -4,9 +4,11 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
 
+from counterfoil.artifacts import spellings
 from counterfoil.artifacts.bodies import Body
 from counterfoil.artifacts.chunks import Chunk
 from counterfoil.artifacts.text import clip
@@ -27,21 +29,37 @@ class Pattern:
     """Plain text, found whatever its case, or an RE2 expression, in which ^ and $ match at each line."""
 
     def __init__(self, source: str, *, regex: bool) -> None:
-        import re2
+        self._source, self._is_regex = valid_unicode(source), regex
+        # Compiled as it was given, so that a refusal quotes the caller's own words.
+        self._exact = _compile(f"(?m){self._source}" if regex else self._source, literal=not regex)
 
-        options = re2.Options()
-        options.log_errors, options.never_capture = False, True
-        options.literal, options.case_sensitive = not regex, regex
-        encoded = valid_unicode(source).encode()
-        try:
-            self.compiled: Any = re2.compile(b"(?m)" + encoded if regex else encoded, options)
-        except re2.error as error:
-            cause = error.args[0].decode(errors="replace").replace("(?m)", "", 1)
-            raise CounterfoilError(
-                "bad_regex",
-                f"The regex is not valid: {clip(cause, 200)}. The syntax is RE2's, which has no lookaround "
-                "or backreferences. To find plain text, use search.",
-            ) from None
+    @cached_property
+    def compiled(self) -> Any:
+        """Finds it however it is spelled."""
+        if self._is_regex:
+            widened = spellings.with_any_line_end(self._source)
+            return self._exact if widened == self._source else _compile(f"(?m){widened}")
+        return _compile(f"(?i){spellings.any_spelling(self._source)}")
+
+    def quickest_for(self, data: bytes) -> Any:
+        return self.compiled if spellings.may_be_respelled(data) else self._exact
+
+
+def _compile(expression: str, *, literal: bool = False) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors, options.never_capture = False, True
+    options.literal, options.case_sensitive = literal, not literal
+    try:
+        return re2.compile(expression.encode(), options)
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace").replace("(?m)", "", 1)
+        raise CounterfoilError(
+            "bad_regex",
+            f"The regex is not valid: {clip(cause, 200)}. The syntax is RE2's, which has no lookaround "
+            "or backreferences. To find plain text, use search.",
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -141,7 +159,8 @@ def _matches(pattern: Pattern, window: _Window, start: int) -> Iterator[tuple[Ma
         position += len(valid_unicode(window.chunk.text[: start - offset]).encode())
     # Stopping one byte short lets $ and \b see that the text goes on.
     reach = len(data) if window.is_last else len(data) - 1
-    while position < window.end and (found := pattern.compiled.search(data, position, reach)):
+    compiled = pattern.quickest_for(data)
+    while position < window.end and (found := compiled.search(data, position, reach)):
         first, last = found.span()
         if first >= window.end:
             return

@@ -21,7 +21,7 @@ _GRAVE_SIGNS = (r"FATAL|CRITICAL|PANIC|(?i:fatal( error)?: |panic: |segmentation
 _ERROR_SIGNS = (
     rf"(\b|{_COLOUR})(ERROR|FATAL|CRITICAL|SEVERE|PANIC|FAIL|FAILED|FAILURE)\b",
     rf"(\b|{_COLOUR})(?i:error|fatal|panic)(\[\w+\]| [A-Z]+[0-9]+)?{_COLOUR}*: ",
-    r"[a-zA-Z](Error|Exception)(: |\r?$)|^Traceback \(most|^Exception\b|^Caused by: |panicked at",
+    r"[a-zA-Z](Error|Exception)(: |$)|^Traceback \(most|^Exception\b|^Caused by: |panicked at",
     r"""(?i:\[(error|fatal|crit|emerg)\]|(level|severity)["']?[=:] ?["']?(error|fatal|crit))""",
     r"\b[1-9][0-9]* (failed|failing|failures?|errors?)\b|(?i:exit(ed with)? (code|status):? [1-9])",
     r"(?i:segmentation fault|out of memory|command not found|permission denied|connection refused)",
