@@ -90,6 +90,8 @@ async def _run(attempt: Attempt, tool: Callable[[], Any], is_async: bool) -> Res
                 value = tool() if is_async else await _outlasting_cancellation(attempt, tool)
                 if inspect.isawaitable(value):
                     value = await value
+                if inspect.isasyncgen(value):
+                    value = [item async for item in value]
         except _Abandoned:
             raise asyncio.CancelledError from None
         except BaseException as error:
@@ -126,7 +128,7 @@ async def _outlasting_cancellation(attempt: Attempt, tool: Callable[[], Any]) ->
         with attempt:
             if error := ended.exception():
                 attempt.raised(error)
-            elif not inspect.isawaitable(ended.result()):
+            elif not (inspect.isawaitable(ended.result()) or inspect.isasyncgen(ended.result())):
                 attempt.complete(ended.result())
 
     threading.Thread(target=contextvars.copy_context().run, args=(work,), name="counterfoil-tool").start()

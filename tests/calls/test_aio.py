@@ -131,3 +131,11 @@ def test_every_public_name_has_its_twin(store, session, name):
     sync = {"Store": store, "Session": session}[name]
     twin = getattr(aio, name)(sync)
     assert [name for name in dir(sync) if name[0] != "_" and not hasattr(twin, name)] == []
+
+
+def test_an_async_generator_is_run_to_its_end(run):
+    async def pages():
+        yield 1
+        yield 2
+
+    assert run(lambda session: session.call("pages", pages)).value == [1, 2]

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -13,32 +12,10 @@ from mcp.client.streamable_http import streamable_http_client
 
 import counterfoil
 from counterfoil.mcp import reaper
+from tests.support.echo import ECHO_SERVER
 from tests.support.http import call_tool, http_client, http_server, initialize, message, messages_in
 from tests.support.mcp import MAIL_SERVER, PATIENCE_SECONDS, eventually, npm_server, outcome, text_of, wrapped
 
-# `send` reports progress, and replies once the file that it is given exists. It heeds no cancellation.
-SERVER = """
-import json, os, sys, threading, time
-def say(**body):
-    os.write(1, json.dumps({"jsonrpc": "2.0", **body}).encode() + b"\\n")
-def send(id, arguments, _meta={}, **_):
-    if "progressToken" in _meta:
-        say(method="notifications/progress", params={"progressToken": _meta["progressToken"], "progress": 1})
-    while not os.path.exists(arguments.get("until", ".")):
-        time.sleep(0.01)
-    if "exit" in arguments:
-        os._exit(3)
-    say(id=id, result={"content": [{"type": "text", "text": f"{os.getpid()} {arguments}"}]})
-for line in sys.stdin:
-    asked = json.loads(line)
-    if asked["method"] == "tools/call":
-        threading.Thread(target=send, args=[asked["id"]], kwargs=asked["params"], daemon=True).start()
-    elif asked["method"] == "notifications/initialized":
-        say(method="notifications/tools/list_changed")
-    elif "id" in asked:
-        say(id=asked["id"], result={"tools": [{"name": "send"}]})
-"""
-COMMAND = [sys.executable, "-IS", "-c", SERVER]
 KEY = {"counterfoil/key": "k"}
 MODERN = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
@@ -51,7 +28,7 @@ MODERN_HEADERS = {"Mcp-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/cal
 def front(tmp_path_factory):
     folder = tmp_path_factory.mktemp("front")
     flags = "--http", "0", "--limit", "late_reply_seconds=300", "--limit", "http_sessions=2"
-    with http_server(wrapped(folder / "store", COMMAND, *flags), folder / "log") as served:
+    with http_server(wrapped(folder / "store", ECHO_SERVER, *flags), folder / "log") as served:
         served.location = folder / "store"
         yield served
     assert "Traceback" not in served.log.read_text()
@@ -215,7 +192,7 @@ def test_a_server_is_stopped_when_its_session_is_deleted_or_must_make_room(front
 
 
 def test_an_idle_server_is_stopped(location, tmp_path):
-    command = wrapped(location, COMMAND, "--http", "0", "--no-auth", "--limit", "idle_seconds=0.2")
+    command = wrapped(location, ECHO_SERVER, "--http", "0", "--no-auth", "--limit", "idle_seconds=0.2")
     with http_server(command, tmp_path / "log") as served, http_client() as client:
         client.headers.update(MODERN_HEADERS)
         server = server_of(call_tool(client, served.url, "send", _meta=MODERN))
@@ -224,7 +201,7 @@ def test_an_idle_server_is_stopped(location, tmp_path):
 
 
 def test_a_shutdown_finishes_open_calls_ends_streams_and_leaves_no_process(location, store, tmp_path):
-    command = wrapped(location, COMMAND, "--http", "0", "--no-auth")
+    command = wrapped(location, ECHO_SERVER, "--http", "0", "--no-auth")
     with http_server(command, tmp_path / "log") as served, http_client() as client:
         _, rest = start(initialize(client, served.url), served.url, {"until": str(tmp_path / "go")})
         with client.stream("GET", served.url) as listening:

@@ -73,10 +73,7 @@ def rebuild_indexes(ledger: Ledger) -> None:
     for session_id, name in _sessions(ledger):
         try:
             with ledger.journal(session_id, name).write() as writer:
-                for table in index.TABLES:
-                    writer.tx.run(f"DELETE FROM {table} WHERE session = ?", session_id)
-                for record in records.read(writer.tx, session_id, 0, writer.head):
-                    index.apply(writer.tx, session_id, record)
+                index.rebuild(writer.tx, session_id, writer.head)
         except CounterfoilError as error:
             if error.code not in ("damaged", "session_deleted"):
                 raise
