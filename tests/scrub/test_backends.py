@@ -52,7 +52,9 @@ def test_no_object_in_a_backend_keeps_the_secret(tmp_path, request, backend):
         place = f"s3://ready/{tmp_path.name}"
 
         def is_kept():
-            keys = re.findall(r"<Key>(.+?)</Key>", s3.request("GET", f"ready?prefix={tmp_path.name}").decode())
+            keys = re.findall(
+                r"<Key>(.+?)</Key>", s3.request("GET", f"ready?prefix={tmp_path.name}").decode()
+            )
             return any(holds(s3.request("GET", f"ready/{key}"), SECRET) for key in keys)
     else:
         place = str(tmp_path / "bodies")

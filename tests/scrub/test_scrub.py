@@ -225,6 +225,14 @@ def test_what_a_preview_cut_off_is_removed_too(store, session):
     assert SECRET[:8].encode().hex(" ") not in everything(store)
 
 
+def test_what_the_report_of_an_error_cut_off_is_removed_too(store, session):
+    for lead in range(450, 480, 6):
+        with session.begin("send", {"lead": lead}) as attempt:
+            attempt.raised(TimeoutError("." * lead + SECRET))
+    store.scrub(SECRET)
+    assert_no_part_left(store)
+
+
 def test_recalled_pages_that_share_the_secret_between_them_lose_it(store):
     session = store.session("s", policy=counterfoil.Policy(tools={"page": {"inline_chars": 10}}))
     handle = session.call("log", lambda: FILLER + SECRET + FILLER).handle

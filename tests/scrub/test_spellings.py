@@ -1,7 +1,9 @@
 """The eraser alone: every form that a secret takes, and what must stay as it is."""
 
 import base64
+import html
 import json
+import re
 from urllib.parse import quote
 
 from hypothesis import assume, given, settings
@@ -44,6 +46,14 @@ def test_a_secret_in_a_url_a_repr_or_a_coloured_match_is_found():
     for text in (quote(AWKWARD), repr(AWKWARD)[1:-1], repr(AWKWARD.encode())[2:-1]):
         assert eraser.text(f"<{text}>") == f"<{MARK}>"
     assert Eraser("tok-81f3a").text("\x1b[01;31m\x1b[Ktok-\x1b[m\x1b[K81f3a") == f"\x1b[01;31m\x1b[K{MARK}"
+
+
+def test_a_secret_in_a_regex_a_shell_command_markdown_or_html_is_found():
+    secret = "sk_live-9Z q7&Kx2<'$Lm4"
+    eraser, shell, markdown = Eraser(secret), re.sub(r"\W", r"\\\g<0>", secret), secret.replace("_", "\\_")
+    for text in (re.escape(secret), shell, markdown, html.escape(secret)):
+        assert eraser.text(f"({text})") == f"({MARK})"
+        assert json.loads(eraser.text(json.dumps([text]))) == [MARK]
 
 
 def test_a_file_in_another_encoding_stays_in_it():

@@ -21,7 +21,6 @@ from counterfoil.ledger.requests import Request, Result, result_of
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.settling import record_outcome
 from counterfoil.ledger.standing import Call, CallRow
-from counterfoil.values import valid_unicode
 
 _log = logging.getLogger("counterfoil")
 _running: ContextVar[tuple["Attempt", ...]] = ContextVar("counterfoil_calls", default=())
@@ -157,7 +156,7 @@ class Attempt:
 
     def interrupt(self, cause: str) -> Result:
         """Record that the outcome is unknown. Until `release`, the tool counts as still running."""
-        cause, tool = valid_unicode(cause[:_LONGEST_CAUSE_CHARS]).rstrip("."), self._request.tool
+        cause, tool = wording.clipped(cause, _LONGEST_CAUSE_CHARS).rstrip("."), self._request.tool
         writes = self._request.effect == "write"
         text = wording.unknown(self.key, tool, cause) if writes else wording.interrupted(tool, cause)
         if self._is_open:
@@ -242,7 +241,9 @@ class Attempt:
         self._outputs.close()
         start = self._outputs.start_of(content, _KEPT_OF_UNSTORED_CHARS)
         cause = error.message if isinstance(error, CounterfoilError) else f"{wording.error(error)}."
-        output = Output(text=wording.not_stored(start, valid_unicode(cause)), code="not_stored")
+        output = Output(
+            text=wording.not_stored(start, wording.clipped(cause, _LONGEST_CAUSE_CHARS)), code="not_stored"
+        )
         with suppress(CounterfoilError):  # then the ledger has only the intent, and says unknown
             self._record(status, output)
         return output

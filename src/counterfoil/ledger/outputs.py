@@ -13,7 +13,7 @@ from counterfoil.artifacts.stubs import stub_for
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.events import Output
-from counterfoil.ledger.wording import NOTICE_CHARS
+from counterfoil.ledger.wording import NOTICE_CHARS, clipped
 from counterfoil.values import pack, plain, strict, strict_json, to_bytes, to_text, unpack, valid_unicode
 
 Content = str | list[Any]
@@ -100,7 +100,7 @@ class Outputs:
     def start_of(self, value: Any, chars: int) -> str:
         value = self._storable(value)
         try:
-            return valid_unicode((value if isinstance(value, str) else reprlib.repr(value))[:chars])
+            return clipped(value if isinstance(value, str) else reprlib.repr(value), chars)
         except ValueError:
             return _TOO_LONG
 

@@ -16,8 +16,13 @@ def age(ms: int) -> str:
     return "1 second" if seconds == 1 else f"{seconds} seconds"
 
 
+def clipped(text: str, chars: int) -> str:
+    """The ellipsis also tells a scrub where a secret may have been cut in two."""
+    return valid_unicode(text if len(text) <= chars else f"{text[:chars]}…")
+
+
 def _name(tool: str) -> str:
-    return valid_unicode(tool[:100])
+    return clipped(tool, 100)
 
 
 def replayed(age_ms: int) -> str:

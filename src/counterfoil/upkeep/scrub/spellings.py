@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import string
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ from counterfoil.values import to_bytes
 
 MARK = SCRUB_MARK.encode()
 
-_SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"', "'": "'", "/": "/"}
+_SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
+_ENTITIES = {"&": "amp", "<": "lt", ">": "gt", '"': "quot", "'": "apos"}
 _COLOURS = r"(?:(?:\x1b|\\+u001[bB])\[[0-9;]*[mK])*"  # grep colours the part that it matched
 _WIDE = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 _NULS = (r"\u0000", r"\\u0000", r"\x00", "␀")  # as they look once UTF-16 has been taken for UTF-8
@@ -89,7 +91,7 @@ def _unescaped(secret: str) -> Iterator[str]:
 
 
 def _character(char: str) -> str:
-    """As it is, in a URL, or escaped by JSON or Python to any depth: each level only adds backslashes."""
+    """As it is, in a URL or HTML, or escaped to any depth: each level only adds backslashes."""
     data, units = to_bytes(char), char.encode("utf-16-be", "surrogatepass")
     forms = [
         r"\\+" if char == "\\" else _literal(data),
@@ -98,6 +100,10 @@ def _character(char: str) -> str:
     ]
     if char in _SHORT_ESCAPES:
         forms.append(r"\\+" + _SHORT_ESCAPES[char])
+    elif char in string.punctuation or char == " ":  # also in a regex, a shell command or Markdown
+        forms.append(r"\\+" + _literal(data))
+    if char in _ENTITIES:
+        forms.append(rf"(?:&|\\+u0026)(?:{_ENTITIES[char]}|#0*{ord(char)}|#(?i:x0*{ord(char):x}));")
     if not (char.isascii() and char.isprintable()):
         forms.append("".join(rf"\\+x{byte:02x}" for byte in data))
     if char == " ":
