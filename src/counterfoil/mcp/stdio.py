@@ -73,6 +73,3 @@ def read_messages(descriptor: int, take: Callable[[Incoming | list[Incoming]], N
         for line in lines.feed(chunk):
             if not isinstance(line, bytes) or (line and not line.isspace()):
                 take(jsonrpc.parse(line, limits))
-
-
-_read = read_messages
