@@ -5,6 +5,10 @@ from collections.abc import Mapping
 from counterfoil.db.interface import Database, Transaction
 from counterfoil.errors import CounterfoilError
 
+# Any step may append these. The others have an index, which a query uses by repeating its condition exactly.
+COMMON_KINDS = ("message", "keyed", "note", "transition", "intent", "referred", "outcome", "delivered")
+IS_RARE = f"kind NOT IN {COMMON_KINDS}"
+
 # A dialect fills in {id}, a key that is never used twice; {blob}; and {clustered}, for narrow tables.
 MIGRATIONS = [
     [
@@ -26,6 +30,7 @@ MIGRATIONS = [
             checksum BIGINT NOT NULL,
             payload {blob} NOT NULL,
             PRIMARY KEY (session, position))""",
+        f"CREATE INDEX events_rare ON events (session, position) WHERE {IS_RARE}",
         """CREATE TABLE bodies (
             id {id},
             tenant TEXT NOT NULL,

@@ -9,6 +9,7 @@ import msgspec
 
 from counterfoil.artifacts.chunks import compress, decompress
 from counterfoil.db import Transaction
+from counterfoil.db.migrations import COMMON_KINDS, IS_RARE
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.events import KINDS, Event
 from counterfoil.values import pack, unpack
@@ -54,6 +55,11 @@ def read(
     tx: Transaction, session_id: int, after: int, until: int, kinds: Collection[str] | None = None
 ) -> Iterator[Record]:
     """The events past `after`, up to and including `until`. Others than `kinds` are only counted."""
+    if kinds is not None and until - after > _BATCH and not any(kind in kinds for kind in COMMON_KINDS):
+        sql = "SELECT COUNT(*) FROM events WHERE session = ? AND position > ? AND position <= ?"
+        if tx.one(sql, session_id, after, until) == (until - after,):  # or else the gap is found below
+            yield from _rare(tx, session_id, after, until, kinds)
+            return
     wanted = "payload"
     if kinds is not None:
         wanted = f"CASE WHEN kind IN ({', '.join('?' * len(kinds))}) THEN payload END"
@@ -72,6 +78,18 @@ def read(
                 yield decode(*row)
         if after < last:
             raise damaged(after + 1, "is missing")
+
+
+def _rare(
+    tx: Transaction, session_id: int, after: int, until: int, kinds: Collection[str]
+) -> Iterator[Record]:
+    while rows := tx.all(
+        "SELECT position, kind, at_ms, checksum, payload FROM events"
+        f" WHERE session = ? AND position > ? AND position <= ? AND {IS_RARE} ORDER BY position LIMIT ?",
+        *(session_id, after, until, _BATCH),
+    ):
+        yield from (decode(*row) for row in rows if row[1] in kinds or row[1] not in KINDS)
+        after = rows[-1][0]
 
 
 def at(tx: Transaction, session_id: int, position: int) -> Record:
