@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 import counterfoil
 from tests.support.chat import asks, results_in
 from tests.support.crashes import exit_status, forked
@@ -19,6 +21,45 @@ def test_a_second_worker_waits_for_the_first_ones_result(store, location, gate, 
         assert first.result()[0].value == second.result().value == "through"
     assert gate.runs == 1
     assert results_in(store.session("s").view()) == ["through"]
+
+
+@pytest.mark.parametrize("asks_again_for", [{"n": 1}, {"n": 2}])
+@pytest.mark.parametrize(
+    "take_up",
+    [
+        lambda session: session.call("send", pytest.fail, {"n": 1}, id="call_0"),
+        lambda session: session.run_pending({"send": pytest.fail})[0],
+    ],
+    ids=["call", "run_pending"],
+)
+def test_a_waiting_worker_gets_its_own_calls_result_though_the_id_is_reused_meanwhile(
+    session, monkeypatch, take_up, asks_again_for
+):
+    session.add(asks(("call_0", "send", {"n": 1})))
+    first = session.begin("send", {"n": 1}, id="call_0")
+
+    def first_worker_goes_on():
+        with first:
+            first.complete({"sent": 1})
+        session.add(asks(("call_0", "send", asks_again_for)))
+        yield 0
+
+    monkeypatch.setattr("counterfoil.ledger.calls.pauses", first_worker_goes_on)
+    assert take_up(session).value == {"sent": 1}
+    assert [call.arguments for call in session.pending()] == [asks_again_for]
+
+
+def test_a_slow_worker_starts_nothing_of_a_round_that_the_model_has_left(session, mail):
+    def other_worker_goes_on():
+        mail.then = TimeoutError()
+        unknown = session.call("send", mail, id="b")
+        session.add(asks(("c", "send", {})))
+        session.resolve(unknown.key, happened=False)
+        session.call("send", mail, id="c")
+
+    session.add(asks(("a", "slow", {}), ("b", "send", {})))
+    assert session.run_pending({"slow": other_worker_goes_on, "send": mail})[1].status == "unknown"
+    assert len(mail.sent) == 2
 
 
 def test_a_call_is_running_while_its_process_lives_and_unknown_once_it_is_killed(store, location, eventually):

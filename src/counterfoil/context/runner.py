@@ -14,9 +14,9 @@ from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import calls, index, settling, wording
 from counterfoil.ledger.attempts import Attempt
-from counterfoil.ledger.events import Effect, Event, Outcome, Output, Settler
+from counterfoil.ledger.events import AskRef, Effect, Event, Outcome, Output, Settler, Status
 from counterfoil.ledger.journal import Journal, Writer
-from counterfoil.ledger.requests import Asked, Request, Result, parsed_arguments
+from counterfoil.ledger.requests import Asked, Request, Result, parsed_arguments, result_of
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.standing import Call, is_ref, list_calls, standing
 from counterfoil.ledger.table import State
@@ -99,8 +99,12 @@ class Runner:
             parsed, invalid = {"invalid_arguments": arguments}, error  # a model wrote them, and is answered
         request = self.request(tool, parsed, id, **how)
 
-        def find(writer: Writer) -> Asked | Result | None:
-            asked = self.rounds.find(writer, request)
+        def find(writer: Writer, awaited: AskRef | None) -> Asked | Result | None:
+            if awaited:
+                timeline = writer.folded(Timeline)
+                if all(ask.at != awaited for ask in timeline.latest.get(id or "", ())):  # the id was reused
+                    return self._overtaken(timeline, awaited)
+            asked = self.rounds.find(writer, request, awaited)
             if asked is None and invalid:
                 return calls.refuse(writer, replace(request, key=None), None, invalid.code, invalid.message)
             return asked
@@ -151,13 +155,27 @@ class Runner:
         return work
 
     def _find_due(
-        self, request: Request, ask: Ask, instead: list[str] | None, writer: Writer
+        self, request: Request, ask: Ask, instead: list[str] | None, writer: Writer, _: AskRef | None
     ) -> Asked | Result | None:
+        timeline = writer.folded(Timeline)
+        if ask.at[0] < timeline.open.start:
+            return self._overtaken(timeline, ask.at)
         asked = self.rounds.find(writer, request, ask.at)
         if isinstance(asked, Asked) and asked.ref is None and not ask.held_for and instead is not None:
             reason = f"there is no tool named {request.tool!r}. The tools are: {', '.join(instead)}."
             return calls.refuse(writer, request, asked, "unknown_tool", reason)
         return asked
+
+    def _overtaken(self, timeline: Timeline, at: AskRef) -> Asked | Result:
+        """Another worker has taken the session past this call. Its answer stands, and nothing may start."""
+        ask = next((ask for ask in timeline.round_at(at[0]).asks if ask.at == at), None)
+        if ask is None or ask.output is None:
+            raise CounterfoilError("stale_call", "The session no longer holds this call. Take a new view.")
+        if ask.status == "completed":
+            return self.rounds.asked(timeline, ask)  # which replays, with the whole value
+        status: Status = "unknown" if ask.status == "unknown" else "failed"
+        ref = ask.ref or ask.held_for or ask.wish.id
+        return result_of(ask.wish.id, ref, status, ask.output, replayed=True)
 
     def deny(self, id: str, reason: str) -> None:
         reason = f"the call was denied. {reason}".strip()

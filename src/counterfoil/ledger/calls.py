@@ -8,7 +8,7 @@ from typing import NamedTuple
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import wording
 from counterfoil.ledger.attempts import Attempt, Start, enclosing_keys
-from counterfoil.ledger.events import Answered, Outcome, Output
+from counterfoil.ledger.events import Answered, AskRef, Outcome, Output
 from counterfoil.ledger.journal import Journal, Writer
 from counterfoil.ledger.outputs import prefixed, value_of
 from counterfoil.ledger.precedents import Ruling, rule
@@ -19,7 +19,8 @@ from counterfoil.ledger.standing import CallRow, Standing, outcome_of
 from counterfoil.ledger.table import Action, State
 
 # Looks a request up among the session's messages. A `Result` is an answer that already stands.
-FindAsked = Callable[[Writer], Asked | Result | None]
+# A request that has waited passes the ask that it was found to be, since a newer message may reuse its id.
+FindAsked = Callable[[Writer, AskRef | None], Asked | Result | None]
 
 
 class _Answer(NamedTuple):
@@ -40,9 +41,10 @@ def begin(
     ledger: Ledger, journal: Journal, request: Request, find: FindAsked, *, wait: bool
 ) -> Attempt | None:
     reconciled: set[str] = set()
-    waiting = pauses()
-    while isinstance(step := _step(ledger, journal, request, find, reconciled), Ruling):
+    waiting, awaited = pauses(), None
+    while isinstance(step := _step(ledger, journal, request, find, awaited, reconciled), Ruling):
         assert step.earlier
+        awaited = step.ask
         if step.action is Action.UNKNOWN and request.reconcile:
             reconciled.add(step.earlier.row.ref)
             reconcile(ledger, step.earlier, request.reconcile, request.inline_chars)
@@ -58,14 +60,19 @@ def begin(
 
 
 def _step(
-    ledger: Ledger, journal: Journal, request: Request, find: FindAsked, reconciled: set[str]
+    ledger: Ledger,
+    journal: Journal,
+    request: Request,
+    find: FindAsked,
+    awaited: AskRef | None,
+    reconciled: set[str],
 ) -> Attempt | Ruling:
     """Start or answer the call in one transaction, or return the ruling that must be dealt with first."""
     owner = ledger.db.owners.claim()
     try:
         # A read can be repeated, so a power loss may take its intent.
         decided = journal.change(
-            lambda writer: _decide(ledger, writer, request, find(writer), owner, reconciled),
+            lambda writer: _decide(ledger, writer, request, find(writer, awaited), owner, reconciled),
             synced=request.effect != "read",
         )
     except BaseException:
@@ -89,7 +96,8 @@ def _decide(
 ) -> Start | _Answer | Ruling:
     if isinstance(asked, Result):
         return _Answer(asked)
-    ruling = action, earlier, is_same_identity = rule(ledger, writer, request, asked)
+    ruling = rule(ledger, writer, request, asked)
+    action, earlier = ruling.action, ruling.earlier
     if earlier is None or action is Action.RESUME:
         again = (earlier.row.ref, earlier.row.attempt + 1) if earlier else ()
         intent = request.intent(asked, owner, *again)
@@ -98,8 +106,8 @@ def _decide(
     if action is Action.REPLAY:
         return _replay(writer, request, asked, earlier, owner)
     if action is Action.WAIT or (request.reconcile and earlier.row.ref not in reconciled):
-        return ruling
-    return _report_unknown(writer, request, asked, earlier, held=not is_same_identity)
+        return ruling._replace(ask=asked.ask if asked else None)
+    return _report_unknown(writer, request, asked, earlier, held=not ruling.is_same_identity)
 
 
 def _report_unknown(

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from counterfoil.ledger import table
+from counterfoil.ledger.events import AskRef
 from counterfoil.ledger.journal import Writer
 from counterfoil.ledger.requests import Asked, Request, mismatch
 from counterfoil.ledger.sessions import Ledger
@@ -14,6 +15,7 @@ class Ruling(NamedTuple):
     action: Action
     earlier: Standing | None = None
     is_same_identity: bool = False
+    ask: AskRef | None = None  # the request's own
 
 
 def rule(ledger: Ledger, writer: Writer, request: Request, asked: Asked | None) -> Ruling:
