@@ -15,6 +15,7 @@ install: $(VENV)/.dev
 
 test: install tests/node_modules
 	$(BIN)/python -m tests.support.programs
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-lowest: | $(BIN)/uv
