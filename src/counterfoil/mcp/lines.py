@@ -22,9 +22,10 @@ class Lines:
 
     def feed(self, chunk: bytes) -> Iterator[bytes | IO[bytes]]:
         """The lines that this chunk ends. One over the limit comes as a file, open until the next."""
-        *ended, rest = chunk.split(b"\n")
-        for piece in ended:
-            self._add(piece)
+        start = 0
+        while (end := chunk.find(b"\n", start)) >= 0:  # many times faster than `split` on a long line
+            self._add(chunk[start:end])
+            start = end + 1
             line, overflow = b"".join(self._pieces), self._overflow
             self._pieces, self._size_bytes, self._overflow = [], 0, None
             if overflow:
@@ -32,8 +33,8 @@ class Lines:
                     yield file
             else:
                 yield line.removesuffix(b"\r")
-        if rest:
-            self._add(rest)
+        if start < len(chunk):
+            self._add(chunk[start:])
 
     def _add(self, piece: bytes) -> None:
         self._pieces.append(piece)
