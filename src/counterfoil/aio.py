@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -85,6 +86,7 @@ def _put_back(attempt: Attempt | None) -> None:
 
 async def _run(attempt: Attempt, tool: Callable[[], Any], is_async: bool) -> Result:
     if attempt.result is None:
+        ambient = sys.exception()
         try:
             with attempt.current():
                 value = tool() if is_async else await _outlasting_cancellation(attempt, tool)
@@ -99,7 +101,7 @@ async def _run(attempt: Attempt, tool: Callable[[], Any], is_async: bool) -> Res
                 with attempt:  # without an await, which a second cancellation could cut short
                     attempt.raised(error)
                 raise
-            await _in_thread(partial(attempt.raised, error), lambda _: attempt.release())
+            await _in_thread(partial(attempt.raised, error, ambient), lambda _: attempt.release())
         else:
             await _in_thread(partial(attempt.complete, value), lambda _: attempt.release())
     with attempt:

@@ -139,3 +139,16 @@ def test_an_async_generator_is_run_to_its_end(run):
         yield 2
 
     assert run(lambda session: session.call("pages", pages)).value == [1, 2]
+
+
+def test_a_timeout_that_the_caller_is_handling_does_not_make_a_failure_unknown(run):
+    async def refuse():
+        raise ValueError("no such address")
+
+    async def scenario(session):
+        try:
+            raise TimeoutError
+        except TimeoutError:
+            return await session.call("send", refuse)
+
+    assert run(scenario).status == "failed"
