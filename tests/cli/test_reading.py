@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from itertools import pairwise
 
 import apsw
 import pytest
@@ -96,6 +97,18 @@ def test_check_names_what_is_damaged(tmp_path):
     assert "'run': event 2" in event
     assert handle in artifact
     assert "[damaged]" in cli("show", "run", store=tmp_path, status=1).err
+
+
+@pytest.mark.sqlite
+@pytest.mark.postgresql
+def test_check_shows_how_far_it_has_come_even_within_one_artifact(store, location):
+    store.session("run").call("read_log", lambda: numbered_log(40_000))
+    told = []
+    store.check(progress=lambda done, total: told.append(done / total))
+    assert told == sorted(told)
+    assert max(b - a for a, b in pairwise([0, *told])) < 0.25
+    assert told[-1] == 1
+    assert "100%" in on_terminal("check", store=location)[1]
 
 
 def test_check_does_not_pass_a_mistyped_store(tmp_path):

@@ -21,8 +21,8 @@ def configure(parser: Parser) -> None:
 
 
 def check(reindex: bool, tenant: str, location: str | None, as_json: bool) -> int:
-    with open_existing(location, tenant) as store, progress("Checking"):
-        report = store.check(reindex=reindex)
+    with open_existing(location, tenant) as store, progress("Checking") as advance:
+        report = store.check(reindex=reindex, progress=advance)
     if as_json:
         print_json({"ok": not report.problems, **asdict(report)})
     else:
