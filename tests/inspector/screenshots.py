@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import counterfoil
@@ -16,12 +17,20 @@ from tests.support.inspector import chromium, serving
 
 RUN = {"session": "demo-fix-totals"}
 WIDTHS = {"wide": 1280, "narrow": 390}
+MAY_BE_EMPTY = ("timeline", "view", "cost", "artifacts", "edits", "drift", "unknown")
 TALLEST = 2_400
 
 # The elements that stick out of the window, or whose text is cut off without an ellipsis to say so.
 SPILLS = """() => [...document.querySelectorAll("main *, header *")].filter((element) => {
-    if (element.closest("svg, input, textarea, option") || !element.checkVisibility()) return false;
+    if (element.closest("svg, option") || !element.checkVisibility()) return false;
     const style = getComputedStyle(element);
+    if (element.matches("input, textarea")) {
+        const pen = Object.assign(new OffscreenCanvas(1, 1).getContext("2d"), {
+            font: `${style.fontSize} ${style.fontFamily}`,
+        });
+        const room = element.clientWidth - 2 * parseFloat(style.paddingLeft);
+        return !element.value && pen.measureText(element.placeholder).width > room;
+    }
     const isCut = element.scrollWidth > element.clientWidth + 1 && style.textOverflow !== "ellipsis";
     return element.getBoundingClientRect().right > innerWidth + 1 || (isCut && style.display !== "inline");
 }).map((element) => element.outerHTML.slice(0, 100))"""
@@ -39,6 +48,9 @@ def pages(location, picture):
         )
         call = next(store.session(RUN["session"]).events(kinds=["intent"])).position
         store.session("just-started")
+        store.session(RUN["session"]).snapshot(snapshot := Path(location).with_name("snapshot"))
+        with warnings.catch_warnings(action="ignore"):  # that its mount goes unchecked
+            store.restore(snapshot, name="restored")
     empty = {"session": "just-started"}
     return {
         "sessions": ("/", {}),
@@ -50,6 +62,7 @@ def pages(location, picture):
         "view-start": ("/view", {**RUN, "step": 3}),
         "cost": ("/cost", RUN),
         "artifacts": ("/artifacts", RUN),
+        "artifacts-search": ("/artifacts", {**RUN, "q": "pepper mill"}),
         "all-artifacts": ("/artifacts", {}),
         "artifact": ("/artifact", {"handle": log}),
         "artifact-search": ("/artifact", {"handle": log, "q": "below the invoice"}),
@@ -57,20 +70,22 @@ def pages(location, picture):
         "artifact-image": ("/artifact", {"handle": image}),
         "edits": ("/edits", RUN),
         "drift": ("/drift", RUN),
+        "drift-unchecked": ("/drift", {"session": "restored"}),
         "unknown": ("/unknown", {}),
         "conversations": ("/conversations", {"key": "order:131"}),
         "conversation": ("/conversations", {"key": "order:131", "id": "support-chat"}),
         "audit": ("/audit", {}),
-        **{f"empty-{path}": (f"/{path}", empty) for path in ("timeline", "view", "cost", "edits", "drift")},
+        "refusal": ("/timeline", {"session": "mistyped"}),
+        **{f"empty-{path}": (f"/{path}", empty) for path in MAY_BE_EMPTY},
     }
 
 
 def shoot(page, address, name, directory, variants):
     spills = []
+    page.goto(address)
     for theme, size in variants:
         page.emulate_media(color_scheme=theme)
         page.set_viewport_size({"width": WIDTHS[size], "height": 800})
-        page.goto(address)
         clip = {"x": 0, "y": 0, "width": WIDTHS[size], "height": TALLEST}
         page.screenshot(path=directory / f"{name}-{theme}-{size}.png", full_page=True, clip=clip)
         spills += [f"{name}, {size}: {element}" for element in page.evaluate(SPILLS)]

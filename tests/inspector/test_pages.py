@@ -77,7 +77,7 @@ def test_every_link_leads_to_a_page_and_looking_changes_no_session(location, tmp
                 everything += page
         assert session.position == position
 
-    unlinked = {"/pulse", "/image", "/settle"}
+    unlinked = {"/pulse", "/ahead", "/image", "/settle"}
     assert {path for _, path in ROUTES} - {kind.partition("?")[0] for kind in seen} == unlinked
     for words in (
         "Replaced by a summary",
@@ -152,6 +152,35 @@ def test_artifacts_are_listed_for_their_session_without_the_deleted(owner, store
     store.artifacts.put("in no session")
     pages = "".join(follow(owner, f"/artifacts?session={session.name}", "next"))
     assert sorted(re.findall(r"<code>(cf_\w+)</code>", pages)) == sorted(handles)
+
+
+def test_a_search_of_the_artifacts_finds_each_by_its_name_or_contents_and_shows_the_line(owner, session):
+    handles = [
+        session.call(tool, lambda text=text: numbered_log(1_400, line_900=text)).handle
+        for tool, text in [("haystack", "hay"), ("needle_case", "hay"), *[("fetch", "a NEEDLE")] * 31]
+    ]
+    pages = list(follow(owner, f"/artifacts?session={session.name}&q=needle", "next"))
+    found = [handle for page in pages for handle in re.findall(r"/artifact\?handle=(\w+)", page)]
+    assert sorted(found) == sorted(handles[1:])
+    assert "a <mark>NEEDLE</mark>" in pages[0]
+    assert "step 1 went well" in owner.get("/artifacts", params={"session": session.name}).text
+
+
+def test_drift_names_the_mounts_that_it_could_not_check_and_claims_nothing_of_them(
+    owner, store, session, tmp_path
+):
+    (repo := tmp_path / "repo").mkdir()
+    assert "No files to check" in owner.get("/drift", params={"session": session.name}).text
+    session.workspace({"/repo": repo}).write("a.txt", "one")
+    page = owner.get("/drift", params={"session": session.name}).text
+    assert "No drift in 1 file" in page
+    assert "Not checked" not in page
+
+    session.snapshot(tmp_path / "snapshot")
+    store.restore(tmp_path / "snapshot", name="moved here")
+    page = html.unescape(owner.get("/drift", params={"session": "moved here"}).text)
+    assert "counterfoil drift 'moved here' --mount /repo=LOCATION" in page
+    assert "No drift" not in page
 
 
 def test_the_saving_and_its_price_are_those_of_the_sessions_steps(owner, session):

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from counterfoil import Artifact
+from counterfoil import Artifact, Store
 from counterfoil.web.inspector.visits import Visit
 
 _LINES = 200
@@ -64,6 +64,14 @@ def search(visit: Visit, info: Artifact) -> Excerpt:
     if reply.next_offset is not None:
         excerpt.moves["next"] = {"offset": reply.next_offset}
     return excerpt
+
+
+def first_match(store: Store, info: Artifact, text: str) -> str | None:
+    reply = store.artifacts.recall(info.handle, search=text, limit=1)
+    for row in map(_ROW.fullmatch, reply.split("\n")):
+        if row and row[2]:
+            return row[3]
+    return None if reply.next_offset is None else "No match at its start. Open it to search further."
 
 
 def page(visit: Visit, info: Artifact) -> Excerpt:

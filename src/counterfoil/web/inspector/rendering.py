@@ -1,6 +1,7 @@
 """Templates, and the only ways in which stored text becomes HTML."""
 
 import re
+import shlex
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -114,6 +115,7 @@ _environment.filters |= {
     "brief": _brief,
     "clock": lambda moment: f"{moment.astimezone():%H:%M:%S}",
     "coloured": _coloured,
+    "command": shlex.join,
     "commas": lambda number: f"{number:,.0f}",
     "counted": words.counted,
     "day": lambda moment: f"{(local := moment.astimezone()):%A}, {local.day} {local:%B %Y}",

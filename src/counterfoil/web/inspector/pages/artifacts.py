@@ -1,15 +1,17 @@
 """Artifacts: listed, paged, searched and downloaded. Stored bytes are never served as a page."""
 
 import re
+import time
 from contextlib import suppress
 
 from starlette.responses import Response, StreamingResponse
 
-from counterfoil import Artifact, CounterfoilError
+from counterfoil import Artifact, CounterfoilError, Store
 from counterfoil.web.inspector import excerpts
 from counterfoil.web.inspector.visits import Visit
 
 _PAGE = 30
+_SEARCHED, _SEARCH_SECONDS, _LONGEST_SEARCH = 5_000, 2, 1_000
 _ASKED_WRONGLY = ("bad_", "out_of_range", "not_json", "too_", "query_")
 # Judged by the bytes and not by the stored type. SVG is left out, since it can hold scripts.
 _IMAGES = re.compile(
@@ -20,25 +22,47 @@ _INERT = {"Content-Security-Policy": "default-src 'none'; sandbox"}
 
 
 def listing(visit: Visit) -> Response:
-    name, offset = visit.text("session") or None, visit.number("offset") or 0
-    handles = visit.store.handles(session=name, offset=offset, limit=_PAGE + 1)
-    found = []
-    for handle in handles[:_PAGE]:
+    """A search reads on until it has a page or its time is up, and then offers the next stretch."""
+    name, text = visit.text("session") or None, visit.text("q").strip()
+    start = end = visit.number("offset") or 0
+    handles = visit.store.handles(session=name, offset=start, limit=(_SEARCHED if text else _PAGE) + 1)
+    if len(text) > _LONGEST_SEARCH:
+        raise CounterfoilError("invalid_input", f"A search is at most {_LONGEST_SEARCH:,} characters.")
+    rows: list[tuple[Artifact, str]] = []
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    for handle in handles[: _SEARCHED if text else _PAGE]:
+        end += 1
         with suppress(CounterfoilError):  # deleted just now, or damaged, which `check` reports
-            found.append(visit.store.artifacts.info(handle))
+            info = visit.store.artifacts.info(handle)
+            if (line := _telling_line(visit.store, info, text)) is not None:
+                rows.append((info, line))
+        if len(rows) == _PAGE or (text and time.monotonic() > deadline):
+            break
     page = visit.session_page if name else visit.page
-    return page("artifacts", artifacts=found, offset=offset, page_size=_PAGE, has_more=len(handles) > _PAGE)
+    has_more = end < start + len(handles)
+    return page("artifacts", rows=rows, start=start, end=end, page_size=_PAGE, has_more=has_more)
+
+
+def _telling_line(store: Store, info: Artifact, text: str) -> str | None:
+    """The first line that holds `text`, or the opening if its name does. None if neither does."""
+    if text.casefold() not in f"{info.handle} {info.label or info.tool or ''}".casefold():
+        return excerpts.first_match(store, info, text)
+    opening = store.artifacts.read(info.handle, 0, 400)
+    return "" if _is_binary(info, opening) else opening.decode(errors="ignore").strip().partition("\n")[0]
+
+
+def _is_binary(info: Artifact, start: bytes) -> bool:
+    return bool(_image_format(start)) or info.content_type == "application/octet-stream"
 
 
 def artifact(visit: Visit) -> Response:
     info = visit.store.artifacts.info(visit.text("handle"))
     start = visit.store.artifacts.read(info.handle, 0, 256)
     image, excerpt, problem = _image_format(start), None, None
-    is_binary = bool(image) or info.content_type == "application/octet-stream"
     try:
         if visit.text("q"):
             excerpt = excerpts.search(visit, info)
-        elif not is_binary or visit.text("as"):
+        elif not _is_binary(info, start) or visit.text("as"):
             excerpt = excerpts.page(visit, info)
     except CounterfoilError as error:
         if not error.code.startswith(_ASKED_WRONGLY):

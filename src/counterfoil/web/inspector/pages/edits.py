@@ -49,4 +49,4 @@ def drift(visit: Visit) -> Response:
         changes, problem = [], error.message
     listed = visit.paged(changes, _CHANGES)
     rows = [(change, diffs.parsed((change.diff or "").split("\n"))) for change in listed.rows]
-    return visit.session_page("drift", rows=rows, listed=listed, problem=problem)
+    return visit.session_page("drift", rows=rows, listed=listed, problem=problem, mounts=session.mounts())
