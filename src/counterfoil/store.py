@@ -166,14 +166,21 @@ class Store:
             return scrub(self._ledger, secret, dry_run=dry_run, all_tenants=all_tenants, progress=progress)
 
     def check(
-        self, *, reindex: bool = False, progress: Callable[[int, int], None] | None = None
+        self,
+        *,
+        reindex: bool = False,
+        all_tenants: bool = False,
+        progress: Callable[[int, int], None] | None = None,
     ) -> CheckReport:
         """Verify every checksum and reference, and name what is damaged. `reindex` rebuilds indexes first."""
         self.require("check")
+        if all_tenants:
+            self.require("all_tenants")
         if reindex:
             with self._gate.operation("check"):
-                rebuild_indexes(self._ledger)
-        return check(self._ledger, progress)
+                for ledger in self._ledger.of_every_tenant() if all_tenants else [self._ledger]:
+                    rebuild_indexes(ledger)
+        return check(self._ledger, progress, all_tenants=all_tenants)
 
     def import_(
         self,

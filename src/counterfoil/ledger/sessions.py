@@ -59,6 +59,13 @@ class Ledger:
             tenant, Ledger(self.catalog.vault, tenant, self.limits)
         )
 
+    def of_every_tenant(self) -> list["Ledger"]:
+        """Those with sessions, artifacts or conversations. A name that is not printable is a hidden one."""
+        tables = ("sessions", "artifacts", "conversations")
+        with self.db.read() as tx:
+            rows = tx.all(" UNION ".join(f"SELECT tenant FROM {table}" for table in tables))
+        return [self.of_tenant(tenant) for (tenant,) in sorted(rows) if tenant.isprintable()]
+
     def journal(self, session_id: int, name: str) -> Journal:
         journal = self._journals.get(session_id)
         if journal is None:

@@ -1,10 +1,9 @@
-"""Verifying a tenant's part of a store: every checksum, every reference, and that the indexes agree."""
+"""Verifying a store, or a tenant's part: every checksum, every reference, and that the indexes agree."""
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
 from counterfoil.access.chat_records import damaged_records
 from counterfoil.artifacts.bodies import StoredBody
@@ -31,41 +30,57 @@ class CheckReport:
 class _Work:
     """Tells `progress` how much is verified, in bytes, with each event counted as some."""
 
-    def __init__(self, ledger: Ledger, progress: Callable[[int, int], None] | None) -> None:
-        self._ledger, self._progress = ledger, progress
+    def __init__(self, ledgers: list[Ledger], progress: Callable[[int, int], None] | None) -> None:
+        self._ledgers, self._progress = ledgers, progress
         self._done = self._total = 0
 
     def advance(self, size_bytes: int) -> None:
         if self._progress:
-            self._total = self._total or self._measure()
+            self._total = self._total or max(sum(map(self._measure, self._ledgers)), 1)
             self._done = min(self._done + size_bytes, self._total)  # writers may have added more
             self._progress(self._done, self._total)
 
-    def _measure(self) -> int:
-        with self._ledger.db.read() as tx:
+    @staticmethod
+    def _measure(ledger: Ledger) -> int:
+        with ledger.db.read() as tx:
             ((events, size_bytes),) = tx.all(
                 "SELECT (SELECT SUM(head) FROM sessions WHERE tenant = ?), (SELECT SUM(size_bytes)"
                 " FROM bodies WHERE id IN (SELECT body FROM artifacts WHERE tenant = ?))",
-                *(self._ledger.tenant, self._ledger.tenant),
+                *(ledger.tenant, ledger.tenant),
             )
-        return max(int(events or 0) * _BYTES_PER_EVENT + int(size_bytes or 0), 1)
+        return int(events or 0) * _BYTES_PER_EVENT + int(size_bytes or 0)
 
 
-def check(ledger: Ledger, progress: Callable[[int, int], None] | None = None) -> CheckReport:
-    report, work = CheckReport(), _Work(ledger, progress)
-    for part in (
-        partial(_check_database, ledger, report),
-        partial(_check_sessions, ledger, report, work),
-        partial(_check_artifacts, ledger, report, work),
-        partial(_check_conversations, ledger, report),
-    ):
-        try:
-            part()
-        except CounterfoilError as error:
-            if error.code != "damaged":
-                raise
-            report.problems.append(error.message)
+def check(
+    ledger: Ledger, progress: Callable[[int, int], None] | None = None, *, all_tenants: bool = False
+) -> CheckReport:
+    report, ledgers = CheckReport(), [ledger]
+    with _noting_damage(report):
+        report.problems += [f"database: {problem}" for problem in ledger.db.problems()]
+    with _noting_damage(report):
+        ledgers = ledger.of_every_tenant() if all_tenants else ledgers
+    work = _Work(ledgers, progress)
+    for each in ledgers:
+        first = len(report.problems)
+        with _noting_damage(report):
+            _check_sessions(each, report, work)
+        with _noting_damage(report):
+            _check_artifacts(each, report, work)
+        with _noting_damage(report):
+            _check_conversations(each, report)
+        if each is not ledger:
+            report.problems[first:] = [f"tenant {each.tenant!r}: {line}" for line in report.problems[first:]]
     return report
+
+
+@contextmanager
+def _noting_damage(report: CheckReport) -> Iterator[None]:
+    try:
+        yield
+    except CounterfoilError as error:
+        if error.code != "damaged":
+            raise
+        report.problems.append(error.message)
 
 
 def rebuild_indexes(ledger: Ledger) -> None:
@@ -82,10 +97,6 @@ def rebuild_indexes(ledger: Ledger) -> None:
 def _sessions(ledger: Ledger) -> list[Row]:
     with ledger.db.read() as tx:
         return tx.all("SELECT id, name FROM sessions WHERE tenant = ? ORDER BY id", ledger.tenant)
-
-
-def _check_database(ledger: Ledger, report: CheckReport) -> None:
-    report.problems += [f"database: {problem}" for problem in ledger.db.problems()]
 
 
 def _check_conversations(ledger: Ledger, report: CheckReport) -> None:
