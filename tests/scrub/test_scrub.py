@@ -122,6 +122,21 @@ def test_a_pending_call_is_never_run_with_the_mark_for_the_secret(store, session
     assert_no_part_left(store)
 
 
+@pytest.mark.parametrize("state", ["running", "unknown", "held"])
+def test_a_call_that_a_scrub_passed_over_is_not_run_with_the_mark_later(store, session, state):
+    if state == "held":
+        cut_off(session, token=SECRET)
+    session.add(chat.user("Go."), chat.asks(("a", "send", {"token": SECRET})))
+    with session.begin("send", {"token": SECRET}, id="a") as attempt:
+        if state == "unknown":
+            attempt.interrupt("it timed out")
+        store.scrub(SECRET)
+    session.resolve("a", happened=False)
+    assert [result.code for result in session.run_pending({"send": never})] == ["scrubbed"]
+    chat.assert_valid(session.view())
+    assert_no_part_left(store)
+
+
 @pytest.mark.parametrize("id", [f"call_{SECRET}", f"functions.send:{SECRET}"], ids=["plain", "dotted"])
 def test_a_call_whose_id_held_the_secret_never_runs_again_under_either_id(store, session, id):
     cut_off(session)

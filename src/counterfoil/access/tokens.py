@@ -124,7 +124,8 @@ def _milliseconds(lifetime: float | timedelta) -> int:
     except (TypeError, ValueError, OverflowError):
         pass
     raise CounterfoilError(
-        "invalid_input", f"A token's lifetime is over 0 seconds and at most 100 years, not {str(lifetime)[:40]!a}."
+        "invalid_input",
+        f"A token's lifetime is over 0 seconds and at most 100 years, not {str(lifetime)[:40]!a}.",
     )
 
 

@@ -16,10 +16,10 @@ from counterfoil.ledger import calls, index, settling, wording
 from counterfoil.ledger.attempts import Attempt
 from counterfoil.ledger.events import AskRef, Effect, Event, Outcome, Output, Settler, Status
 from counterfoil.ledger.journal import Journal, Writer
-from counterfoil.ledger.requests import Asked, Request, Result, parsed_arguments, result_of
+from counterfoil.ledger.requests import Asked, Request, Result, is_scrubbed, parsed_arguments, result_of
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.standing import Call, is_ref, list_calls, standing
-from counterfoil.ledger.table import State
+from counterfoil.ledger.table import Action, State, asked_again
 
 Functions = Mapping[str, Callable[..., Any]]
 Arguments = Mapping[str, Any] | str | None
@@ -104,7 +104,7 @@ class Runner:
                 timeline = writer.folded(Timeline)
                 if all(ask.at != awaited for ask in timeline.latest.get(id or "", ())):  # the id was reused
                     return self._overtaken(timeline, awaited)
-            asked = self.rounds.find(writer, request, awaited)
+            asked = self._find(writer, request, awaited)
             if asked is None and invalid:
                 return calls.refuse(writer, replace(request, key=None), None, invalid.code, invalid.message)
             return asked
@@ -160,10 +160,22 @@ class Runner:
         timeline = writer.folded(Timeline)
         if ask.at[0] < timeline.open.start:
             return self._overtaken(timeline, ask.at)
-        asked = self.rounds.find(writer, request, ask.at)
+        asked = self._find(writer, request, ask.at)
         if isinstance(asked, Asked) and asked.ref is None and not ask.held_for and instead is not None:
             reason = f"there is no tool named {request.tool!r}. The tools are: {', '.join(instead)}."
             return calls.refuse(writer, request, asked, "unknown_tool", reason)
+        return asked
+
+    def _find(self, writer: Writer, request: Request, at: AskRef | None) -> Asked | Result | None:
+        """A scrub passes over a call that is running, unknown or held. It must not go on with the marks."""
+        asked = self.rounds.find(writer, request, at)
+        if not isinstance(asked, Asked) or asked.is_answered:
+            return asked
+        ask = next(ask for ask in writer.folded(Timeline).latest[request.id or ""] if ask.at == asked.ask)
+        now = self.rounds.standing(writer.tx, ask)
+        may_start = now and (ask.held_for or asked_again(now.state, writes=now.row.writes) is Action.RESUME)
+        if may_start and is_scrubbed(request.arguments):
+            return self.rounds.refuse(writer, ask, "scrubbed", wording.SCRUBBED)
         return asked
 
     def _overtaken(self, timeline: Timeline, at: AskRef) -> Asked | Result:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from counterfoil.artifacts.scrub_mark import SCRUB_MARK
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.events import AskRef, Effect, Event, Intent, Output, Referred, Status
 from counterfoil.ledger.index import under_id, under_key
 from counterfoil.ledger.standing import Call, new_ref
-from counterfoil.values import digest, plain, too_deep
+from counterfoil.values import digest, pack, plain, too_deep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +151,10 @@ def parsed_arguments(arguments: Mapping[str, Any] | str | None, max_depth: int) 
         raise _invalid(f"are a {type(arguments).__name__}")
     copy: dict[str, Any] = plain(arguments or {}, max_depth, "the arguments")
     return copy
+
+
+def is_scrubbed(arguments: dict[str, Any]) -> bool:
+    return SCRUB_MARK.encode() in pack(arguments)
 
 
 def _invalid(how: str) -> CounterfoilError:

@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
-from counterfoil.artifacts.scrub_mark import SCRUB_MARK
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import index, wording
 from counterfoil.ledger.events import Notice, Outcome, Output, Settled, Settler, Status
 from counterfoil.ledger.journal import Journal, Writer
 from counterfoil.ledger.outputs import Outputs
+from counterfoil.ledger.requests import is_scrubbed
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.standing import (
     Call,
@@ -26,7 +26,6 @@ from counterfoil.ledger.standing import (
     standing,
 )
 from counterfoil.ledger.table import State
-from counterfoil.values import pack
 
 _log = logging.getLogger("counterfoil")
 
@@ -179,7 +178,7 @@ def reconcile(ledger: Ledger, unknown: Standing, find_out: Callable[[Call], Any]
         _log.warning("Reconciling %s failed, so it stays unknown.", call.key, exc_info=True)
         return
     # With a scrubbed argument it looked for something else, and to believe its no would repeat the effect.
-    if found is None or (found is False and SCRUB_MARK.encode() in pack(call.arguments)):
+    if found is None or (found is False and is_scrubbed(call.arguments)):
         return
     result = None if isinstance(found, bool) else found
     try:

@@ -5,6 +5,8 @@ from counterfoil.values import valid_unicode
 # A stub leaves this much room, so that it stays within its limit when it is replayed.
 NOTICE_CHARS = 200
 
+SCRUBBED = "it held a secret, which the owner has removed. Make the call again if it is needed."
+
 _CUT_OFF = "it was cut off after it started"
 
 

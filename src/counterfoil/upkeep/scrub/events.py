@@ -10,7 +10,7 @@ from counterfoil.context.runner import Runner
 from counterfoil.context.timeline import Timeline
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
-from counterfoil.ledger import index, records
+from counterfoil.ledger import index, records, wording
 from counterfoil.ledger.events import Event, Output, Referred, Requested, Scrubbed
 from counterfoil.ledger.journal import Journal, Writer
 from counterfoil.ledger.records import Record
@@ -31,7 +31,6 @@ _IN_A_PROVIDERS_FORM = ("message", "shown", "blocks", "fields")
 _WHOSE_NUMBERS_STAY = ("policy", "usage", "tools", "ask", "path")
 _MAY_YET_RUN = ("pending", "interrupted", "suspended")
 _PAGE = 200
-_NOT_RUN = "it held a secret, which the owner has removed. Make the call again if it is needed."
 
 
 def erased(eraser: Eraser, struct: S) -> S:
@@ -149,7 +148,7 @@ class Events:
             asked = [ask.wish.id, ask.wish.arguments]
             is_tainted = ask.output is None and self._job.eraser.value(asked) is not asked
             if is_tainted and runner.rounds.status(writer.tx, ask) in _MAY_YET_RUN:
-                runner.rounds.refuse(writer, ask, "scrubbed", _NOT_RUN)
+                runner.rounds.refuse(writer, ask, "scrubbed", wording.SCRUBBED)
 
     def _put(self, tx: Transaction, journal: Journal, positions: list[int]) -> bool:
         """Return whether the id of a call changed. Each event is read again: a rival may have been here."""
