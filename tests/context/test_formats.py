@@ -201,3 +201,17 @@ def test_a_note_is_stored_with_its_messages_and_never_shown(start):
 
     assert [event.data for event in session.events(kinds=["note"])] == [{"data": {"native": [1]}}]
     assert "native" not in str(session.view())
+
+
+@pytest.mark.parametrize("tool", ["shell", "local_shell", "apply_patch", "computer"])
+def test_no_view_holds_a_call_to_the_providers_tool_without_its_output(start, tool):
+    session = start("openai-responses", max_tokens=2_000)
+    session.add({"type": f"{tool}_call", "call_id": "a"}, {"role": "assistant", "content": "One moment."})
+    with pytest.raises(CounterfoilError, match="no output was added for a") as refusal:
+        session.view()
+    assert (refusal.value.code, session.done) == ("calls_pending", False)
+
+    screenshot = {"type": "computer_screenshot", "image_url": "data:image/png;base64," + "A" * 100_000}
+    id = {"id" if tool == "local_shell" else "call_id": "a"}
+    session.add({"type": f"{tool}_call_output", **id, "output": screenshot if tool == "computer" else "ok"})
+    assert len(session.view()) == 4

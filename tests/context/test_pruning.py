@@ -41,7 +41,7 @@ def test_stale_results_become_short_stubs_that_read_back(store, start, format):
     assert len(stubs) > 15
     assert max(stubs) < 28
     for number, stub in stubs.items():
-        assert len(stub) <= 200
+        assert stub == f"[Stored as {HANDLE.search(stub)[0]}: 2,000 chars; use recall.]"
         assert stored(store, stub) == output(number)
 
 
@@ -262,3 +262,41 @@ def test_a_bad_policy_is_refused_by_the_name_of_its_setting(setting):
     with pytest.raises(CounterfoilError, match=next(iter(setting))) as refusal:
         Policy(**setting)
     assert refusal.value.code == "bad_policy"
+
+
+def test_a_pruned_preview_gives_the_whole_size_or_is_kept_itself_if_the_whole_is_gone(store, start):
+    session = start(**PLAIN)
+    step(session, 0, output(0, 60_000))
+    step(session, 1, output(1, 60_000))
+    preview = results_in(session.view())[1]
+    store.artifacts.delete(HANDLE.search(preview)[0])
+    step(session, 2)
+
+    kept, deleted, _ = results_in(session.view())
+    assert "60,000 chars" in kept
+    assert stored(store, deleted) == preview
+
+
+def test_archived_arguments_are_strict_json_whatever_numbers_they_held(store, start):
+    session, written = start(**PLAIN, archive_arguments=True), f'{{"n": 1e400, "text": "{"x" * 900}"}}'
+    call = {"id": "a", "type": "function", "function": {"name": "run", "arguments": written}}
+    session.add({"role": "assistant", "content": "", "tool_calls": [call]})
+    session.add(*results("openai-chat", ("a", "Done.")))
+    step(session, 1)
+
+    archived = arguments_in(session.view())[0]
+    assert list(archived) == ["archived"]
+    assert stored(store, archived["archived"]) == written
+
+
+def test_the_output_of_the_providers_shell_is_pruned_in_place(store, start):
+    session, outcome = start("openai-responses", **PLAIN), {"type": "exit", "exit_code": 1}
+    printed = {"stdout": output(0), "stderr": output(1), "outcome": outcome}
+    session.add(
+        {"type": "shell_call", "call_id": "a", "action": {"commands": ["make"]}},
+        {"type": "shell_call_output", "call_id": "a", "output": [printed]},
+    )
+    assert step(session, 1)[2]["output"] == [printed]
+
+    (shown,) = session.view()[2]["output"]
+    assert shown | {name: stored(store, shown[name]) for name in ("stdout", "stderr")} == printed

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from counterfoil.artifacts.catalog import TEXT
 from counterfoil.context import shortening
 from counterfoil.context.events import Part
 from counterfoil.context.formats.base import Format, Path, Wish
@@ -29,12 +30,14 @@ class Candidate:
     piece: Ask | Line
     part: Part
     path: Path
-    source: Any  # the result's ask, the call's wish or the image's block
+    source: Any  # the result's ask or text, the call's wish or the image's block
     useful_turns: float
     size: int = 0
     saving: int = 0
 
     def shortened(self, format: Format, keep: shortening.Keep) -> Any:
+        if isinstance(self.source, str):
+            return keep(self.source, TEXT, None)
         if self.part == "result":
             return shortening.short_result(self.source, format, keep)
         if self.part == "image":
@@ -74,7 +77,7 @@ def candidates(timeline: Timeline, since: int, *, arguments: bool) -> list[Candi
 
 def _measured(parts: Iterator[Candidate], format: Format) -> list[Candidate]:
     def keep_nothing(data: str | bytes, content_type: str, handle: str | None) -> str:
-        return shortening.stub("cf_0000000000000", content_type)
+        return shortening.stub("cf_0000000000000", content_type, len(data))
 
     found = list(parts)
     for each in found:
@@ -93,11 +96,20 @@ def _parts(round: Round, format: Format, arguments: bool) -> Iterator[Candidate]
             # Counterfoil's own answers stay: they say what did not happen, or may have.
             if ask.output and not ask.changes and not ask.output.code and ask.status != "unknown":
                 yield Candidate(round.number, ask, "result", [], ask, _useful_turns(ask.wish))
+        yield from _outputs_of_providers_tools(round, format)
     for line in round.asides:
         content = line.shown.get("content")
         for index, block in enumerate(content if isinstance(content, list) else ()):
             if line.position >= round.kept_from and format.image_in(block):
                 yield Candidate(round.number, line, "image", ["content", index], block, _FILE_TURNS)
+
+
+def _outputs_of_providers_tools(round: Round, format: Format) -> Iterator[Candidate]:
+    for line in round.said + round.asides:
+        for path in format.output_texts(line.shown):
+            if not any(change.transition.path == path for change in line.changes):
+                text = part_at(line.shown, path)
+                yield Candidate(round.number, line, "result", path, text, _ABOUT_A_FILE_TURNS)
 
 
 def _useful_turns(wish: Wish) -> float:
@@ -118,7 +130,7 @@ class Successor(NamedTuple):
 
 def successors(timeline: Timeline, found: list[Candidate]) -> dict[Candidate, Successor]:
     """For each result that is superseded, the latest call that repeated its call or its text."""
-    results = {each.piece: each for each in found if each.part == "result"}
+    results = {each.piece: each for each in found if isinstance(each.piece, Ask)}
     if not results:
         return {}
     latest: dict[object, tuple[int, Ask]] = {}

@@ -49,7 +49,8 @@ def worth_cutting(timeline: Timeline, policy: Policy, stale: list[Candidate], ag
         return stale
     cached, turns = meter.prefixes[-1][1], timeline.open.number
     cost, unpruned_cost = meter.sent[-1].totals(read, write)
-    allowance = _WORST_BILL * (unpruned_cost + read * meter.sent[-1].unpruned) - cost - read * cached
+    owed = read * cached + write * (meter.total - cached)  # by the next request, after any cut already made
+    allowance = max(_WORST_BILL * (unpruned_cost + read * meter.sent[-1].unpruned) - cost - owed, 0)
     best_gain, best_paid, best = 0.0, 0.0, len(stale)
     paid = coming = saved = 0.0
     for index in reversed(range(len(stale))):

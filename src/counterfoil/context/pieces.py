@@ -115,6 +115,11 @@ class Round:
             end -= 1
         return self.said[:end]
 
+    def left_to_caller(self, format: Format) -> list[str]:
+        """The ids of the calls that the caller is still to answer, since the session cannot."""
+        halves = [half for line in self.said + self.asides if (half := format.half(line.message))]
+        return [half.id for half in halves if not half.is_output and half.other not in halves]
+
     def may_continue(self, viewed_at: int) -> bool:
         """Whether an item from the model, added on its own, belongs to this reply and not to a new one."""
         if not self.said or self.kept_from or viewed_at >= self.said[-1].position:

@@ -19,10 +19,10 @@ _LARGEST_KEPT_ARGUMENTS_CHARS = 1_500
 _SHORTEST_ARCHIVED_CHARS = 100
 
 
-def stub(handle: str, content_type: str, remark: str = "") -> str:
+def stub(handle: str, content_type: str, size: int, remark: str = "") -> str:
     """Every later request pays for each of its characters."""
-    what = "an image; " if content_type.startswith("image/") else ""
-    return f"[Stored as {handle}: {what}use recall.{remark}]"
+    unit = "-byte image" if content_type.startswith("image/") else " chars"
+    return f"[Stored as {handle}: {size:,}{unit}; use recall.{remark}]"
 
 
 def short_result(ask: Ask, format: Format, keep: Keep) -> Content:
@@ -57,11 +57,11 @@ def short_arguments(wish: Wish, keep: Keep) -> Any:
         return _without_long_strings(wish.arguments["input"], keep)
     is_text = isinstance(wish.arguments, str)
     arguments = json.loads(wish.arguments.strip() or "{}") if is_text else wish.arguments
-    if len(_dumps(_without_long_strings(arguments, lambda *_: ""))) <= _LARGEST_KEPT_ARGUMENTS_CHARS:
+    if _is_small(_without_long_strings(arguments, lambda *_: ""), _LARGEST_KEPT_ARGUMENTS_CHARS):
         short = _without_long_strings(arguments, keep)
     else:
-        small = {name: value for name, value in arguments.items() if len(_dumps(value)) <= LONGEST_KEPT_CHARS}
-        small = small if len(_dumps(small)) <= _LARGEST_KEPT_ARGUMENTS_CHARS else {}
+        small = {name: value for name, value in arguments.items() if _is_small(value, LONGEST_KEPT_CHARS)}
+        small = small if _is_small(small, _LARGEST_KEPT_ARGUMENTS_CHARS) else {}
         short = small | {"archived": keep(wish.arguments if is_text else _dumps(arguments), JSON, None)}
     return _dumps(short) if is_text else short
 
@@ -74,6 +74,13 @@ def _without_long_strings(value: Any, keep: Keep) -> Any:
     return keep(value, TEXT, None) if isinstance(value, str) and len(value) > LONGEST_KEPT_CHARS else value
 
 
+def _is_small(value: Any, chars: int) -> bool:
+    try:
+        return len(_dumps(value)) <= chars
+    except ValueError:  # it holds a number such as 1e400, which cannot be written back as JSON
+        return False
+
+
 def _dumps(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False)
     return text if valid_unicode(text) == text else json.dumps(value)

@@ -115,7 +115,8 @@ class Timeline(Fold):
         for index, wish in enumerate(self.format.wishes(said.message)):
             self.round.append(Ask((position, index), wish))
             self.latest[wish.id] = [twin for twin in self.round if twin.wish.id == wish.id]
-        self.done = self.format.may_end_turn(line.shown) and not self.round and not self.asides
+        is_waiting = self.round or self.asides or self.open.left_to_caller(self.format)
+        self.done = not is_waiting and self.format.may_end_turn(line.shown)
 
     def _open_round(self, position: int, saw: int) -> None:
         # A notice that came while the model was replying was not in its request, so it follows the reply.

@@ -85,6 +85,12 @@ class Transcript:
         """The fold, once every call in it has its answer."""
         while True:
             with self._journal.folded(Timeline) as timeline:
+                if ids := timeline.open.left_to_caller(self._format):
+                    raise CounterfoilError(
+                        "calls_pending",
+                        f"There is no view yet: no output was added for {', '.join(ids)}. The session does "
+                        "not run the provider's own tools, so add each call's output item first.",
+                    )
                 if all(ask.output for ask in timeline.round):
                     yield timeline
                     return

@@ -52,6 +52,15 @@ class Answer(NamedTuple):
     is_error: bool
 
 
+class Half(NamedTuple):
+    id: str
+    is_output: bool
+
+    @property
+    def other(self) -> "Half":
+        return Half(self.id, not self.is_output)
+
+
 class Image(NamedTuple):
     media_type: str
     base64: str
@@ -94,6 +103,14 @@ class Format(ABC):
     def needs_sequel(self, message: Message) -> bool:
         """Whether a provider refuses this item unless the model's next item follows it."""
         return False
+
+    def half(self, message: Message) -> Half | None:
+        """If it is a call that the caller runs and answers with no help from the session, or that answer."""
+        return None
+
+    def output_texts(self, message: Message) -> list[Path]:
+        """Where such an answer holds text that a stub can stand for."""
+        return []
 
     def signed(self, message: Message) -> list[Path]:
         """The blocks of a model's message whose signatures cover all that comes before them."""

@@ -1,18 +1,21 @@
 """OpenAI Responses: a reply is several items, and a reasoning item needs the item that followed it.
 
-Calls to function and custom tools are paired with their outputs. Other tools' items pass through in order.
+The session runs calls to function and custom tools. The caller runs the provider's tools, such as its shell.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 from counterfoil.context.formats import base
-from counterfoil.context.formats.base import Answer, Format, Given, Image, Message, Spoken, Wish
+from counterfoil.context.formats.base import Answer, Format, Given, Half, Image, Message, Path, Spoken, Wish
 from counterfoil.values import strict
 
 _ROLES = ("system", "developer", "user", "assistant")
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
+_PROVIDERS_TOOLS = ("computer", "shell", "local_shell", "apply_patch")
+_PROVIDERS_CALLS = ("tool_search_call", *(f"{tool}_call" for tool in _PROVIDERS_TOOLS))
+_PROVIDERS_OUTPUTS = ("tool_search_output", *(f"{tool}_call_output" for tool in _PROVIDERS_TOOLS))
 _BY_MODEL = ("reasoning", "mcp_list_tools", "mcp_approval_request", "program")
 
 
@@ -69,7 +72,7 @@ class OpenAIResponses(Format):
 
     def image_in(self, block: Any) -> Image | None:
         match block:
-            case {"type": "input_image", "image_url": url}:
+            case {"type": "input_image" | "computer_screenshot", "image_url": url}:
                 return base.from_data_url(url)
         return None
 
@@ -78,6 +81,29 @@ class OpenAIResponses(Format):
 
     def text_block(self, text: str) -> dict[str, Any]:
         return {"type": "input_text", "text": text}
+
+    def half(self, message: Message) -> Half | None:
+        match message:
+            case {"execution": "server"}:
+                return None
+            case {"type": kind, "call_id": str(id)} if kind in _PROVIDERS_CALLS + _PROVIDERS_OUTPUTS:
+                return Half(id, kind in _PROVIDERS_OUTPUTS)
+            case {"type": "local_shell_call_output", "id": str(id)}:
+                return Half(id, is_output=True)
+        return None
+
+    def output_texts(self, message: Message) -> list[Path]:
+        match message:
+            case {"type": "local_shell_call_output" | "apply_patch_call_output", "output": str()}:
+                return [["output"]]
+            case {"type": "shell_call_output", "output": list(commands)}:
+                return [
+                    ["output", index, stream]
+                    for index, command in enumerate(commands)
+                    for stream in ("stdout", "stderr")
+                    if isinstance(command, dict) and isinstance(command.get(stream), str)
+                ]
+        return []
 
     def needs_sequel(self, message: Message) -> bool:
         return message.get("type") == "reasoning"

@@ -1,7 +1,7 @@
 """Sorting a log's messages into turns, so that every result follows its call."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from counterfoil.context.formats.base import Format, Given, Spoken
@@ -26,7 +26,7 @@ class Turn:
 def in_turns(items: Sequence[Item], format: Format, max_depth: int, omissions: Omissions) -> list[Turn]:
     turns = [Turn()]
     asked_in: dict[str, Turn] = {}
-    for item in _less_halves(items, omissions):
+    for item in items:
         try:
             parts = format.parts(item.message, max_depth)
             replies = [part for part in parts if isinstance(part, Spoken) and part.by_model]
@@ -43,32 +43,19 @@ def in_turns(items: Sequence[Item], format: Format, max_depth: int, omissions: O
         for wish in wishes:
             turns[-1].owed[wish.id] += 1
             asked_in[wish.id] = turns[-1]
+    for turn in turns:
+        _drop_lone_halves(turn, format, omissions)
     return turns
 
 
-def _less_halves(items: Sequence[Item], omissions: Omissions) -> Iterator[Item]:
+def _drop_lone_halves(turn: Turn, format: Format, omissions: Omissions) -> None:
     """Items of the Responses API's own tools are not calls to a session, but they too must come in pairs."""
-    halves = [_half(item) for item in items]
-    present = set(halves)
-    for item, half in zip(items, halves, strict=True):
-        if half and (half[0], not half[1]) not in present:
+    present = {format.half(item.message) for item in turn.items}
+    for items in (turn.reply, turn.after):
+        lone = [item for item in items if (half := format.half(item.message)) and half.other not in present]
+        for item in lone:
             omissions.note(item.line, "half of a call to one of the provider's own tools")
-        else:
-            yield item
-
-
-def _half(item: Item) -> tuple[str, bool] | None:
-    """The call's id, and whether this is its output."""
-    kind, id = item.message.get("type"), item.message.get("call_id")
-    if kind == "local_shell_call_output":
-        id = id or item.message.get("id")
-    if (
-        not isinstance(kind, str)
-        or not isinstance(id, str)
-        or kind.startswith(("function_call", "custom_tool"))
-    ):
-        return None
-    return (id, kind.endswith("_output")) if kind.endswith(("_call", "_output")) else None
+            items.remove(item)
 
 
 def _place(
