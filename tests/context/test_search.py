@@ -88,3 +88,34 @@ def test_a_deleted_artifact_is_passed_over(store, session):
 def test_with_no_handle_only_a_search_is_taken(session, options):
     with pytest.raises(CounterfoilError, match="give search or regex"):
         session.recall(**options)
+
+
+def test_text_that_was_never_stored_is_read_by_the_handle_that_a_search_gives(session):
+    text = output(0) + "\nthe needle\n" + output(1)
+    session.call("run", lambda: text)
+    handle, offset = re.search(
+        r"(?s)handle (@\d+).*:(\d+): the needle", session.recall(search="needle")
+    ).groups()
+
+    assert session.recall(handle).partition("\n")[2] == text
+    assert session.recall(handle, offset=offset, limit=6).endswith("\nneedle")
+
+
+@pytest.mark.parametrize("handle", ["@0", "@1", "@99"])
+def test_a_position_with_no_text_is_not_found(session, handle):
+    with pytest.raises(CounterfoilError, match="holds no text"):
+        session.recall(handle)
+
+
+def test_arguments_are_found_as_they_were_meant_and_not_as_json_spells_them(start, format):
+    session = start(format)
+    step(session, 0, arguments={"command": 'echo "café"'})
+
+    assert "1 match" in session.recall(search='echo "café"')
+
+
+def test_text_within_a_results_other_blocks_is_found(start):
+    session, source = start("anthropic"), {"type": "text", "media_type": "text/plain", "data": "a needle"}
+    step(session, 0, [{"type": "document", "source": source}])
+
+    assert "1 match" in session.recall(search="needle")

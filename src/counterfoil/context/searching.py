@@ -1,8 +1,8 @@
 """`recall` with no handle: a search of all that a session has seen, newest first."""
 
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from counterfoil.artifacts.bodies import Body
 from counterfoil.artifacts.recall import Reply
@@ -11,9 +11,11 @@ from counterfoil.artifacts.search import LEGEND, Pattern, find, listing
 from counterfoil.artifacts.text import clip, text_body
 from counterfoil.context.events import Said, Transition
 from counterfoil.context.formats.base import Format
+from counterfoil.context.pieces import Ask
+from counterfoil.context.sources import KINDS, Source, sources
 from counterfoil.context.timeline import Timeline
 from counterfoil.errors import CounterfoilError
-from counterfoil.ledger.events import Answered, Intent, Notice, Outcome, Referred, Settled
+from counterfoil.ledger.events import Answered, Intent, Outcome, Referred, Settled
 from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.outputs import is_recall
 from counterfoil.ledger.records import Record
@@ -21,16 +23,9 @@ from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.standing import intent_of, rows
 from counterfoil.values import valid_unicode
 
-_KINDS = [event.kind for event in (Said, Transition, Notice, Intent, Referred, Outcome, Settled, Answered)]
 _EVENTS_AT_ONCE = 200
 _MATCHES_WITH_HANDLE, _MATCHES_WITHOUT = 5, 20  # from one source. A handle leads to the rest.
 _FRAME_CHARS = 300  # for a reply's first line, and for a source's
-_NOT_WORDS = ("type", "role", "id", "call_id", "status", "signature", "encrypted_content")
-
-
-class _Source(NamedTuple):
-    text: str | None = None
-    handle: str | None = None  # holds the text, if the event does not
 
 
 def search(ledger: Ledger, journal: Journal, format: Format, options: Mapping[str, Any]) -> Reply:
@@ -67,11 +62,11 @@ class _Search:
         with self._ledger.db.read() as tx:
             head = self._journal.head(tx)
         for until in range(min(offset, head) if offset > 0 else head, 0, -_EVENTS_AT_ONCE):
-            page = self._journal.records(after=max(until - _EVENTS_AT_ONCE, 0), until=until, kinds=_KINDS)
+            page = self._journal.records(after=max(until - _EVENTS_AT_ONCE, 0), until=until, kinds=KINDS)
             for record in reversed(list(page)):
                 if self.count and (self.count >= self._limit or self._room < self._least_room):
                     return record.position
-                for source in _sources(record, self._format):
+                for source in sources(record, self._format):
                     self._look_in(record, source)
                 if time.monotonic() > self._deadline:
                     return record.position - 1 or None
@@ -81,7 +76,7 @@ class _Search:
     def _least_room(self) -> int:
         return self._ledger.limits.recall_chars // 5
 
-    def _look_in(self, record: Record, source: _Source) -> None:
+    def _look_in(self, record: Record, source: Source) -> None:
         body = self._body(source)
         if body is None or self._room <= _FRAME_CHARS:
             return
@@ -91,12 +86,12 @@ class _Search:
             return
         where = f"stored as {source.handle}" if source.handle else self._whereabouts(record.position)
         more = "" if found.next_offset is None else f"; there may be more from its offset {found.next_offset}"
-        section = f"--- position {record.position}: {what}{where and ', ' + where}{more} ---\n{found.text}"
+        section = f"--- position {record.position}: {what}, {where}{more} ---\n{found.text}"
         self.sections.append(section)
         self.count += found.count
         self._room -= len(section) + 1
 
-    def _body(self, source: _Source) -> Body | None:
+    def _body(self, source: Source) -> Body | None:
         if source.handle is None:
             text = source.text or ""
             return text_body(text) if self._pattern.compiled.search(valid_unicode(text).encode()) else None
@@ -126,47 +121,20 @@ class _Search:
         return "a summary" if isinstance(event, Transition) else "a notice"
 
     def _whereabouts(self, position: int) -> str:
-        """Where text that the event holds went when it left the view."""
+        """How to read text that the event holds, and where it went if it has left the view."""
+        own = f"handle @{position}"
         with self._journal.folded(Timeline) as timeline:
-            round = timeline.round_at(position)
-            changes = [change for change in round.changes() if change.transition.target == position]
-            if handles := [handle for change in changes for handle in change.transition.stored][:3]:
-                is_whole = changes[0].transition.part == "result"
-                return f"{'stored' if is_whole else 'with parts stored'} as {' and '.join(handles)}"
-            if any(piece.position == position for piece in round.pieces()):
+            for piece in timeline.round_at(position).pieces():
+                if piece.position != position:
+                    continue
+                if handles := [handle for change in piece.changes for handle in change.transition.stored]:
+                    if isinstance(piece, Ask) and isinstance(piece.first_shown, str):
+                        return f"stored as {handles[0]}"
+                    return f"{own}, with parts stored as {' and '.join(handles[:3])}"
                 for summary in timeline.summaries:
                     if position < summary.transition.until:
-                        return f"among the messages in {summary.transition.stored[0]}"
-        return ""
-
-
-def _sources(record: Record, format: Format) -> list[_Source]:
-    match event := record.event:
-        case Said():
-            searches = [wish.arguments for wish in format.wishes(event.message) if is_recall(wish.tool)]
-            return [_Source("\n".join(_words(event.message, format, searches)))]
-        case Intent(ask=None):
-            return [_Source("\n".join(_words(event.arguments, format, [])))]
-        case Outcome() | Settled() | Answered():
-            inline = [] if event.output.handle else [_Source(event.output.text)]
-            return [*(_Source(handle=handle) for handle in event.handles()), *inline]
-        case Referred():
-            return [_Source(handle=handle) for handle in event.given]
-        case Notice(text=text) | Transition(part="history", value=text):
-            return [_Source(text)]
-    return []
-
-
-def _words(value: Any, format: Format, ignored: list[Any]) -> Iterator[str]:
-    if value in ignored or format.image_in(value):
-        return
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for child in (
-            (v for k, v in value.items() if k not in _NOT_WORDS) if isinstance(value, dict) else value
-        ):
-            yield from _words(child, format, ignored)
+                        return f"{own}, among the messages in {summary.transition.stored[0]}"
+        return own
 
 
 def _name(tool: str) -> str:
