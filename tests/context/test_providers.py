@@ -169,3 +169,12 @@ def test_breakpoints_make_the_cache_hit_as_the_cost_model_expects(start, calls):
     assert transitions(session)
     assert all(usage["cache_read_input_tokens"] for usage in provider.usages[1:])
     assert 0.1 * read + 1.25 * written == pytest.approx(session.steps()[-1].total_cost, rel=0.2)
+
+
+def test_breakpoints_replace_the_callers_marks_at_any_depth_and_keep_their_lifetime(start):
+    session, mark = start("anthropic", cache_breakpoints=True), {"type": "ephemeral", "ttl": "1h"}
+    for number in range(5):
+        step(session, number, [{"type": "text", "text": "Done.", "cache_control": mark}])
+
+    text = str(session.view())
+    assert text.count("cache_control") == text.count(str(mark)) == 2
