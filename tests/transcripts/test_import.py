@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 
 import pytest
@@ -277,3 +278,12 @@ def test_the_command_names_the_session_after_the_file_and_says_what_it_left(tmp_
         cli("import", "-", "--session", "again", "--json", stdin=exported, store=location).json["messages"]
         == 4
     )
+
+
+@pytest.mark.parametrize("layout", ["[%s,]", '{"messages": [\n%s,\n],\n}', "%s\n"])
+def test_trailing_commas_are_passed_over_but_not_within_text(store, layout):
+    message = '{"role": "user", "content": [{"type": "text", "text": "[1, \\"a\\", ]", },\n ], }'
+    report = store.import_(io.StringIO(layout % message), name="edited")
+
+    assert report.omissions == []
+    assert store.session("edited").view()[0]["content"] == [{"type": "text", "text": '[1, "a", ]'}]

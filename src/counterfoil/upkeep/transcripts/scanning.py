@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from counterfoil.errors import CounterfoilError
@@ -19,6 +20,7 @@ _AT_THE_MARGIN = re.compile(r"^(?=[\ufeff\x00\x1e]*\{)", re.MULTILINE)
 _LIST = re.compile(r'\[(?=\s*[{\]])|\{\s*(?:"\w+"\s*:\s*"[^"]*",\s*)*"(?:messages|input)"\s*:\s*\[')
 _FIRST_VALUE = re.compile(r"\n[\[{]")
 _FIRST_NAME = re.compile(r'\{\s*"[^"\\]{1,40}"')
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])|(?P<comma>,(?=\s*+[\]}]))')
 _PACKED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 _MOST_TRIES = 20
 
@@ -152,5 +154,22 @@ def _skip(text: str, at: int) -> int:
 def _value_at(text: str, at: int) -> tuple[Any, int] | None:
     try:
         return _decode(text, at)
+    except json.JSONDecodeError as error:
+        return _less_trailing_commas(text, at) if text.startswith((",", "]", "}"), error.pos) else None
     except (ValueError, RecursionError):
         return None
+
+
+def _less_trailing_commas(text: str, at: int) -> tuple[Any, int] | None:
+    """People leave one behind when they take a list's last item away."""
+    pieces, depth = [], 0
+    for token in _TOKEN.finditer(text, at):
+        if token["comma"]:
+            pieces.append(text[at : token.start()])
+            at = token.end()
+        depth += bool(token["opens"]) - bool(token["closes"])
+        if depth <= 0:
+            with suppress(ValueError, RecursionError):
+                return json.loads("".join([*pieces, text[at : token.end()]])), token.end()
+            break
+    return None
