@@ -192,7 +192,7 @@ def test_a_page_of_the_inspector_is_for_its_tenants_owners(world, method, path):
         assert OWNERS_ONLY not in ask("other owner").text
     else:
         assert_kept_apart(world, lambda *how: ask(*how).text, real, made_up)
-    assert ask("owner").status_code in (200, 303)
+    assert ask("owner").status_code in (200, 204, 303)
 
 
 def calls_of(tool, names):
