@@ -115,15 +115,20 @@ def test_check_does_not_pass_a_mistyped_store(tmp_path):
     assert cli("check", "--json", store=tmp_path / "typo", status=1).json["error"]["code"] == "no_store"
     assert not (tmp_path / "typo").exists()
 
+    counterfoil.open(tmp_path / "inside").close()
+    assert "[no_store]" in cli("check", store=tmp_path, status=1).err
+    assert [path.name for path in tmp_path.iterdir()] == ["inside"]
 
-def test_check_can_rebuild_a_damaged_index(tmp_path):
-    with counterfoil.open(tmp_path) as store:
+
+def test_check_finds_and_rebuilds_a_damaged_index_of_any_tenant(tmp_path):
+    with counterfoil.open(tmp_path, tenant="acme") as store:
         store.session("run").call("send", lambda: "sent")
     database = apsw.Connection(str(tmp_path / "counterfoil.db"))
     database.execute("DELETE FROM calls")
     database.close()
 
-    assert "--reindex" in cli("check", store=tmp_path, status=1).out
+    assert re.match("tenant 'acme': .*--reindex", cli("check", store=tmp_path, status=1).out)
+    cli("check", "--tenant", "default", store=tmp_path)
     assert cli("check", "--reindex", store=tmp_path).out.endswith("all sound.\n")
 
 

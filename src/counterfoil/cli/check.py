@@ -16,13 +16,13 @@ from counterfoil.cli._stores import open_existing
 
 def configure(parser: Parser) -> None:
     parser.add_argument("--reindex", action="store_true", help="first rebuild the indexes from the events")
-    parser.takes_tenant()
+    parser.add_argument("--tenant", metavar="NAME", help="only this tenant's part (default: every tenant's)")
     parser.runs(check)
 
 
-def check(reindex: bool, tenant: str, location: str | None, as_json: bool) -> int:
-    with open_existing(location, tenant) as store, progress("Checking") as advance:
-        report = store.check(reindex=reindex, progress=advance)
+def check(reindex: bool, tenant: str | None, location: str | None, as_json: bool) -> int:
+    with open_existing(location, tenant or "default") as store, progress("Checking") as advance:
+        report = store.check(reindex=reindex, all_tenants=not tenant, progress=advance)
     if as_json:
         print_json({"ok": not report.problems, **asdict(report)})
     else:
