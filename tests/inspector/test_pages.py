@@ -134,6 +134,12 @@ def test_an_artifacts_pages_join_up_to_its_text(owner, store, text):
     assert "".join(line for page in pages for line in lines(page)) == text.replace("\n", "")
 
 
+def test_indented_json_keeps_its_numbers_and_repeated_keys_as_they_are(owner, store):
+    handle = store.artifacts.put(r'{"a":[19.90,1e400,{ }],"a":"\u00e9, \"[b]\": c"}').handle
+    shown = ["{", '  "a": [', "    19.90,", "    1e400,", "    {}", "  ],", r'  "a": "é, \"[b]\": c"', "}"]
+    assert lines(owner.get("/artifact", params={"handle": handle}).text) == shown
+
+
 def test_json_that_would_be_enormous_indented_is_shown_as_stored(owner, store):
     text = "[" * 300 + "0," * 40_000 + "0" + "]" * 300
     (line,) = lines(owner.get("/artifact", params={"handle": store.artifacts.put(text).handle}).text)
@@ -177,7 +183,8 @@ def test_drift_names_the_mounts_that_it_could_not_check_and_claims_nothing_of_th
     assert "Not checked" not in page
 
     session.snapshot(tmp_path / "snapshot")
-    store.restore(tmp_path / "snapshot", name="moved here")
+    with pytest.warns(match="unchecked"):
+        store.restore(tmp_path / "snapshot", name="moved here")
     page = html.unescape(owner.get("/drift", params={"session": "moved here"}).text)
     assert "counterfoil drift 'moved here' --mount /repo=LOCATION" in page
     assert "No drift" not in page

@@ -1,16 +1,17 @@
 """A screenful of an artifact, as numbered rows. All but indented JSON is a reply of `recall`, taken apart."""
 
-import json
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from counterfoil import Artifact, Store
+from counterfoil.web.inspector.indenting import indented
 from counterfoil.web.inspector.visits import Visit
 
 _LINES = 200
 _INDENTED_BYTES = 1024 * 1024
 _INDENTED_LINE_CHARS = 2_000
+_OPENS_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 _PAGE = re.compile(r"characters (\d+)-(\d+) of (\d+), lines (\d+)-(\d+) of (\d+)")
 _ROW = re.compile(r"(\d+)(?::(\d+):|-) (.*)", re.DOTALL)
 
@@ -85,23 +86,12 @@ def page(visit: Visit, info: Artifact) -> Excerpt:
 
 
 def _indented(visit: Visit, info: Artifact) -> list[str] | None:
-    read = visit.store.artifacts.read
-    if info.size > _INDENTED_BYTES or not read(info.handle, 0, 64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(
-        (b"{", b"[")
-    ):
+    read, most = visit.store.artifacts.read, _INDENTED_LINE_CHARS
+    if info.size > _INDENTED_BYTES or not _OPENS_JSON.match(read(info.handle, 0, 64)):
         return None
-    try:
-        pieces, chars = [], 0
-        for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(json.loads(read(info.handle))):
-            pieces.append(piece)
-            if (chars := chars + len(piece)) > 16 * _INDENTED_BYTES:  # deep nesting multiplies the size
-                return None
-    except (ValueError, RecursionError):
-        return None
-    lines, most = "".join(pieces).split("\n"), _INDENTED_LINE_CHARS
     return [
         line if len(line) <= most else f"{line[:most]}… {len(line) - most:,} more characters"
-        for line in lines
+        for line in indented(read(info.handle)) or ()
     ]
 
 
