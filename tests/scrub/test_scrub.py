@@ -183,6 +183,19 @@ def test_no_provider_sees_thinking_that_was_signed_over_the_secret(store, is_mid
     assert_no_part_left(store)
 
 
+@pytest.mark.parametrize("is_reopened", [False, True])
+def test_a_scrub_during_the_models_reply_leaves_no_stale_signature(store, is_reopened):
+    session = store.session("s", format="anthropic")
+    session.add(chat.user(f"Use {SECRET}."))
+    signed = providers.thinking_after(session.view())
+    store.scrub(SECRET)
+    session = store.session("s") if is_reopened else session
+    call = {"type": "tool_use", "id": "t", "name": "run", "input": {}}
+    session.add({"role": "assistant", "content": [signed, call]})
+    session.run_pending({"run": lambda: "ran"})
+    providers.check("anthropic", session.view())
+
+
 def test_what_left_the_view_by_pruning_or_compaction_is_scrubbed(store):
     session = store.session("s", policy=counterfoil.Policy(archive_arguments=True, max_tokens=6_000))
     session.add(chat.user("Go."))

@@ -63,10 +63,13 @@ def drop_if_overtaken(writer: Writer, viewed_at: int) -> None:
     """The reply just added was signed over the view at `viewed_at`, which may have been rewritten since."""
     timeline = writer.folded(Timeline)
     reply = timeline.open.start
-    if timeline.signed and timeline.signed[-1].position == reply and viewed_at >= timeline.rounds[-2].start:
-        kinds = (Transition.kind, Scrubbed.kind)
-        if viewed_at and any(records.read(writer.tx, writer.journal.id, viewed_at, reply, kinds)):
-            _drop_at_once(writer, reply)
+    if not timeline.signed or timeline.signed[-1].position != reply:
+        return
+    since, kinds = timeline.rounds[-2].start, [Scrubbed.kind]  # if the view was taken through another object
+    if viewed_at and viewed_at >= since:
+        since, kinds = viewed_at, [Scrubbed.kind, Transition.kind]
+    if any(records.read(writer.tx, writer.journal.id, since, reply, kinds)):
+        _drop_at_once(writer, reply)
 
 
 def _drop_at_once(writer: Writer, position: int) -> None:
