@@ -126,7 +126,7 @@ class Session:
         """Create or resume a session for a sub-agent: `<this name>/<name>`, with this format and policy."""
         name = f"{self.name}/{name}"
         if not self._ledger.find(name):
-            opening.create(self._ledger, name, self.format, self.policy)
+            opening.create(self._ledger, name, self.format, self.policy, parent=self.name)
         journal = self._ledger.get(name)
         return Session(self._ledger, self._gate, journal, *opening.resume(journal, self.format, self.policy))
 

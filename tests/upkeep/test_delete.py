@@ -36,6 +36,18 @@ def test_a_session_goes_with_the_artifacts_that_it_alone_names(store):
     assert store.check().problems == []
 
 
+def test_a_session_goes_with_its_descendants_but_not_with_lookalikes_or_forks(store):
+    child = store.session("team").child("scout")
+    child.child("deeper")
+    child.fork("copy")
+    store.session("team/alice").child("scout")
+
+    family = ["team/scout/deeper", "team/scout", "team"]
+    assert store.delete("team", dry_run=True).sessions == family
+    assert store.delete("team", "team/scout").sessions == family
+    assert sorted(names(store)) == ["copy", "team/alice", "team/alice/scout"]
+
+
 def test_one_wrong_name_deletes_nothing(store, session):
     assert code_of(store.delete, "test", "tset") == "not_found"
     assert names(store) == ["test"]

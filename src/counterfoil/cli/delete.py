@@ -1,7 +1,7 @@
 """Delete sessions by name or age, and artifacts outside any session by age.
 
-A session goes with the artifacts that it alone names, and leaves none of its content in the store's files.
-Its keys stay spent: a call made again under one of them does not run again.
+A session goes with its sub-agents' sessions and the artifacts that it alone names. None of its content is
+left in the store's files. Its keys stay spent: a call made again under one of them does not run again.
 
 Examples:
   counterfoil delete fix-login

@@ -12,19 +12,19 @@ from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.sessions import Ledger
 
 
-def opened(format: str, policy: Policy) -> Opened:
+def opened(format: str, policy: Policy, parent: str | None = None) -> Opened:
     format_named(format)
     tools = [
         {"name": tool, "description": description, "schema": schema}
         for tool, (description, schema) in DEFINITIONS.items()
         if tool != RESOLVE_CALL or policy.resolve_call
     ]
-    return Opened(format=format, tools=tools, policy=remembered(policy))
+    return Opened(format=format, tools=tools, policy=remembered(policy), parent=parent)
 
 
-def create(ledger: Ledger, name: str, format: str, policy: Policy) -> None:
+def create(ledger: Ledger, name: str, format: str, policy: Policy, parent: str | None = None) -> None:
     """Does nothing if a rival has created it first."""
-    first = opened(format, policy)
+    first = opened(format, policy, parent)
     with ledger.db.write() as tx:
         ledger.create(tx, name, first)
 

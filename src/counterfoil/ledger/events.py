@@ -41,6 +41,7 @@ class Opened(Event, frozen=True, kw_only=True):
     format: str
     tools: list[dict[str, Any]]
     policy: dict[str, Any]
+    parent: str | None = None  # the session whose `child` made this one
 
 
 class Configured(Event, frozen=True, kw_only=True):
