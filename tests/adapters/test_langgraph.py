@@ -12,7 +12,7 @@ from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import tools_condition
+from langgraph.prebuilt import create_react_agent, tools_condition
 from langgraph.types import Command, RetryPolicy, interrupt
 
 from counterfoil.adapters.langgraph import Counterfoil
@@ -117,6 +117,16 @@ def test_the_retry_middleware_repeats_a_failure_and_not_a_timeout(build, tools, 
     assert (told in script.results[0], len(shop.effects)) == (True, attempts)
 
 
+def test_a_replay_repeats_the_words_that_middleware_made_of_an_exception(build, tools, shop):
+    shop.after["pay"] = lambda: 1 / 0
+    retry = middleware.ToolRetryMiddleware(max_retries=1, initial_delay=0, retry_on=(Exception,))
+    first, second = Script([PAY], stop), Script([PAY], "Done.")
+    for script in (first, second):
+        with suppress(Stop):
+            build(script, tools, retry).invoke(GO)
+    assert (second.results, "2 attempts" in first.results[0], len(shop.effects)) == (first.results, True, 2)
+
+
 def test_a_nodes_retry_repeats_only_the_call_that_failed(resumed, tools, shop):
     failing_once(shop, KeyError())
     foil, retry = Counterfoil(resumed()), RetryPolicy(initial_interval=0, jitter=False, retry_on=KeyError)
@@ -150,6 +160,18 @@ def test_the_tool_node_alone_guards_a_checkpointed_graph(resumed, tools, shop):
             input, THREAD
         )
     assert (state["messages"][-1].content, shop.effects) == ("Done.", ["paid 5"])
+
+
+@pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
+def test_the_prebuilt_react_agent_resumes(resumed, tools, shop):
+    def invoke(last):
+        foil = Counterfoil(resumed())
+        model = foil.bind_tools(Scripted(ask=Script([PAY], last)), tools)
+        return create_react_agent(lambda state, runtime: model, foil.tool_node(tools)).invoke(GO)
+
+    with pytest.raises(Stop):
+        invoke(stop)
+    assert (invoke("Done.")["messages"][-1].text, shop.effects) == ("Done.", ["paid 5"])
 
 
 def test_structured_output_is_retried_and_replayed_and_ends_the_turn(build, tools, shop):

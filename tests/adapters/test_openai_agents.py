@@ -1,8 +1,11 @@
 """What is the OpenAI Agents SDK's own."""
 
 import asyncio
+import copy
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import agents
 import pytest
@@ -13,6 +16,7 @@ from agents.testing import ScriptedModel, assistant_message
 from agents.tool_context import ToolContext
 from openai import AsyncOpenAI
 from openai.types import responses
+from openai.types.responses.response_output_item import LocalShellCall
 
 from counterfoil import CounterfoilError
 from counterfoil.adapters.openai_agents import Counterfoil
@@ -66,6 +70,13 @@ def test_an_agent_is_as_before_outside_a_guarded_run(run, tools, store):
         tools,
         1,
     )
+
+
+def test_a_copy_of_an_agent_runs_with_its_own_model_and_tools(run, tools, shop):
+    run(agent := agent_of(Script("First.")), "One.")
+    twin = copy.copy(agent)
+    twin.model, twin.tools = Scripted(Script([PAY], "Second.")), tools
+    assert (run(twin, "Two.").final_output, shop.effects) == ("Second.", ["paid 5"])
 
 
 @pytest.mark.parametrize("filter", [None, remove_all_tools])
@@ -168,6 +179,21 @@ def test_a_tool_with_an_output_schema_can_be_stubbed(run):
     report = function_tool(lambda: {"text": LARGE}, name_override="report", output_json_schema=schema)
     run(agent_of(script := Script([("report", {})], "Done."), [report]))
     assert "cf_" in script.results[0] and len(script.results[0]) <= 4_000
+
+
+def test_a_tool_with_an_output_schema_can_fail(run):
+    schema = {"type": "object", "properties": {}}
+    broken = function_tool(lambda: 1 / 0, name_override="broken", output_json_schema=schema)
+    scripts = [Script([("broken", {})], "Done.") for _ in range(2)]
+    outcomes = []
+    for runner, script in zip(
+        (run, lambda agent: asyncio.run(Runner.run(agent, "Go."))), scripts, strict=True
+    ):
+        try:
+            outcomes.append(runner(agent_of(script, [broken])).final_output)
+        except agents.UserError as error:
+            outcomes.append(str(error))
+    assert (outcomes[0], scripts[0].results) == (outcomes[1], scripts[1].results)
 
 
 def test_an_image_survives_a_stub_and_a_replay(run):
@@ -303,6 +329,66 @@ def test_the_sdks_real_models_resume(run, tools, shop, kind):
                     Agent(name="agent", tools=tools), run_config=RunConfig(model=model), max_turns=max_turns
                 )
     assert (result.final_output, len(provider.requests), shop.effects) == ("Done.", 2, ["paid 5"])
+
+
+def test_a_local_shell_command_runs_once(run):
+    ran = []
+    shell = agents.LocalShellTool(lambda request: ran.append(request.data.action.command) or "listed")
+    action = {"type": "exec", "command": ["ls"], "env": {}}
+    asked = LocalShellCall(type="local_shell_call", id="s", call_id="a", status="completed", action=action)
+    first, second = ScriptedModel([[asked], Stop()]), ScriptedModel([[assistant_message("Done.")]])
+    with pytest.raises(Stop):
+        run(Agent(name="agent", model=first, tools=[shell]))
+    run(Agent(name="agent", model=second, tools=[shell]))
+    assert (ran, second.last_call.input[-1]["output"]) == ([["ls"]], "listed")
+    assert first.last_call.input == second.last_call.input
+
+
+def test_a_models_refusal_is_raised_and_the_model_is_asked_again(run):
+    refusal = assistant_message("")
+    refusal.content = [responses.ResponseOutputRefusal(type="refusal", refusal="I will not.")]
+    agent = Agent(name="agent", model=ScriptedModel([[refusal], [assistant_message("Done.")]]))
+    with pytest.raises(agents.ModelRefusalError):
+        run(agent)
+    assert (run(agent).final_output, agent.model.last_call.input) == ("Done.", [chat.user("Go.")])
+
+
+def test_an_agent_whose_tools_cannot_be_guarded_is_refused(run, tools, shop):
+    class Unguardable(Agent):
+        def __getattribute__(self, name):  # it lists its tools past the adapter, as a sandbox's copy does
+            return (
+                partial(Agent.get_all_tools, self)
+                if name == "get_all_tools"
+                else super().__getattribute__(name)
+            )
+
+    with pytest.raises(CounterfoilError) as refused:
+        run(Unguardable(name="agent", model=Scripted(Script([PAY], "Done.")), tools=tools))
+    assert (refused.value.code, shop.effects) == ("unguarded_agent", [])
+
+
+def test_only_a_model_provider_that_the_user_did_not_give_is_closed(resumed, monkeypatch):
+    closed = []
+
+    async def aclose(self):
+        closed.append(self)
+
+    async def stream(**options):
+        async for _ in foil.run_streamed(agent, "Go.", **options).stream_events():
+            pass
+        await asyncio.sleep(0)
+
+    def counts():
+        for options in ({}, {"run_config": RunConfig()}):
+            asyncio.run(foil.run(agent, "Go.", **options))
+            asyncio.run(stream(**options))
+            foil.run_sync(agent, "Go.", **options)
+            assert len(closed) == 3
+
+    monkeypatch.setattr(agents.MultiProvider, "aclose", aclose)
+    foil, agent = Counterfoil(resumed()), agent_of(Script("Done."))
+    with ThreadPoolExecutor() as pool:  # `run_sync` leaves its thread a loop
+        pool.submit(counts).result()
 
 
 def test_a_history_kept_by_the_provider_is_refused(run):

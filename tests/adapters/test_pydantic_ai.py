@@ -1,6 +1,7 @@
 """What is Pydantic AI's own."""
 
 import asyncio
+import threading
 from contextlib import suppress
 
 import pytest
@@ -83,6 +84,20 @@ def test_a_tools_timeout_leaves_a_write_unknown(run):
 
     run(script := Script([("hang", {})], "Done."), [Tool(hang, timeout=0.01)])
     assert "is unknown" in script.results[0]
+
+
+def test_a_send_that_times_out_and_then_succeeds_gives_its_retry_the_late_result(run):
+    sent, may_end = [], threading.Event()
+
+    def send() -> str:
+        sent.append(1)
+        assert may_end.wait(60)
+        return "receipt 7"
+
+    script = Script([("send", {})], lambda _: may_end.set() or [("send", {})], "Done.")
+    run(script, [Tool(send, timeout=1)])
+    told, retried = script.results
+    assert ("is unknown" in told, retried.endswith("receipt 7"), sent) == (True, True, [1])
 
 
 def test_structured_output_survives_a_replay_and_a_bad_one_is_asked_for_again(run, shop, resumed):

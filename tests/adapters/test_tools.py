@@ -13,7 +13,7 @@ from counterfoil import Policy
 from tests.support.chat import results_in, says
 from tests.support.crashes import die
 from tests.support.frameworks import PAUSED, calls, steps
-from tests.support.frameworks.doubles import PNG_URL
+from tests.support.frameworks.doubles import PNG_URL, Stop, stop
 from tests.support.frameworks.kills import MAIL, PAY, after_the_effect, killed
 
 PAYS = steps([PAY], "Done.")
@@ -81,6 +81,69 @@ def test_a_cancelled_run_leaves_its_call_unknown_and_goes_on(start):
     asyncio.run(cancelled())
     assert (agent.run(), entered) == ("Done.", [5])
     assert "is unknown" in results_in(agent.requests[-1])[0]
+
+
+def test_a_call_that_is_settled_before_the_model_hears_of_it_is_not_sent_as_unknown(start, shop, store):
+    def time_out():
+        raise TimeoutError
+
+    def settle(_):
+        store.resolve(store.calls(status="unknown")[0].key, happened=True, result="receipt 7")
+
+    shop.after["pay"] = time_out
+    agent = start(PAYS, after_tool=settle)
+    agent.run()
+    assert results_in(agent.requests[-1]) == results_in(agent.session.view())
+    assert results_in(agent.requests[-1])[0].endswith("receipt 7")
+
+
+@pytest.mark.parametrize(("late", "status"), [(lambda: "paid late", "completed"), (lambda: 1 / 0, "failed")])
+def test_a_synchronous_tool_that_outlasts_its_cancelled_run_gives_the_next_its_outcome(
+    start, store, late, status
+):
+    entered, may_end = [], threading.Event()
+
+    def pay(amount: int) -> str:
+        entered.append(amount)
+        assert may_end.wait(60)
+        return late()
+
+    async def cancelled():
+        run = asyncio.create_task(agent.arun())
+        while not entered:
+            await asyncio.sleep(0.01)
+        run.cancel()
+        while not store.calls(status="unknown"):
+            await asyncio.sleep(0.01)
+        may_end.set()  # and the loop closes
+
+    agent = start(PAYS, [pay])
+    asyncio.run(cancelled())
+    assert (agent.run(), entered, [call.status for call in store.calls()]) == ("Done.", [5], [status])
+    assert ("paid late" if status == "completed" else "division by zero") in results_in(agent.requests[-1])[0]
+
+
+def test_a_failed_write_does_not_run_again_when_the_same_process_resumes(start, shop):
+    shop.after["pay"] = lambda: 1 / 0
+    agent = start(steps([PAY], stop))
+    with pytest.raises((ZeroDivisionError, Stop)):
+        agent.run()
+    agent.script = PAYS
+    assert (agent.run(), shop.effects) == ("Done.", ["paid 5"])
+
+
+@pytest.mark.parametrize(
+    "framework", ["openai-agents", "pydantic-ai"]
+)  # LangGraph cannot pause without its history
+def test_a_replay_repeats_the_words_of_a_denial(start, tmp_path):
+    def build(last, **how):
+        return start(steps([MAIL], [PAY], last), needs_approval=("mail",), **how)
+
+    build(stop, saves_in=tmp_path).run()
+    with pytest.raises(Stop):
+        (first := build(stop, saves_in=tmp_path)).decide(False)
+    (second := build("Done.")).run()
+    assert second.requests == first.requests[-1:]
 
 
 def test_arguments_that_validation_converts_still_name_the_same_call(start, shop, store):

@@ -105,6 +105,14 @@ def test_with_a_store_each_conversation_has_its_own_session(start, store):
     assert store.session("ann").policy.inline_chars == 500
 
 
+def test_with_a_store_a_conversation_that_was_deleted_starts_anew(start, store):
+    agent = start(steps("Hello."), session=store)
+    agent.run("Before.")
+    store.delete("chat")
+    agent.run("After.")
+    assert agent.requests[-1] == [user("After.")]
+
+
 def test_with_a_store_a_run_that_names_no_conversation_is_refused(start, store, shop):
     with pytest.raises(CounterfoilError, match="names the session"):
         start(PAYS, session=store, conversation=None).run()

@@ -68,6 +68,8 @@ class Binding:
             return self._source
         if name is None:
             raise _invalid(f"With a store, {setting} names the session, and this run has none. Pass one.")
+        if _is_deleted(self._named(str(name))):  # the conversation starts anew, as it would after a restart
+            self._named.cache_clear()
         return self._named(str(name))
 
     def _open(self, name: str) -> Session:
@@ -104,6 +106,14 @@ def hinted(annotations: Mapping[str, Any] | None) -> dict[str, Any]:
     if "readonlyhint" in hints:
         return {"effect": "read"}
     return {"effect": "idempotent"} if "idempotenthint" in hints else {}
+
+
+def _is_deleted(session: Session) -> bool:
+    try:
+        _ = session.position
+    except CounterfoilError as error:
+        return error.code == "session_deleted"
+    return False
 
 
 def _invalid(problem: str) -> CounterfoilError:

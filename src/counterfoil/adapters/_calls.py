@@ -1,16 +1,21 @@
 """One tool call of a framework, from its recorded intent to its recorded outcome."""
 
 import asyncio
+import inspect
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 from counterfoil import Attempt, Result, Session, Suspend, aio, current_call
 from counterfoil.adapters._messages import Answer, as_json, canonical, media_in, text_part
 from counterfoil.adapters._record import NOTE, Ask
+from counterfoil.adapters._threads import ToolThread
 from counterfoil.adapters._turn import Turn
 
 EXTRAS = "adapter_extras"  # the field of a stored value that holds an answer's extras
@@ -38,6 +43,7 @@ class GuardedCall(ABC):
     """A subclass says how its framework's results are read and made."""
 
     pauses: ClassVar[tuple[type[BaseException], ...]] = ()  # what a tool raises to wait for an answer
+    replays_wording = True  # whether what the framework makes of an exception can be given back as a result
 
     def __init__(self, turn: Turn, id: str, tool: str, arguments: Any, declared: Mapping[str, Any]) -> None:
         self.turn, self.id, self.tool = turn, id, tool
@@ -45,6 +51,9 @@ class GuardedCall(ABC):
         self._has_arguments = arguments is not None
         self._ask: Ask | None = None
         self._writes = True
+        self.thread = ToolThread()
+        self.caller: object = turn  # what asks again when the framework retries a failure
+        self.is_retry = False  # the framework says that it is retrying
         outer = inside.get()
         self._reach = outer.reach if outer else turn.session.name
 
@@ -85,15 +94,24 @@ class GuardedCall(ABC):
         if answer := await asyncio.to_thread(self._final_answer):
             return self.make(answer)
         name, arguments, how = self._request()
-        with await aio.Session(self.turn.session).begin(name, arguments, **how) as attempt:
+        attempt = await aio.Session(self.turn.session).begin(name, arguments, **how)
+        try:
             if attempt.result:
                 return self.make(await _to_its_end(self._recorded, attempt.result))
             try:
                 with self._running(attempt):
                     value = await tool()
+            except asyncio.CancelledError:
+                attempt.interrupt("it was cancelled")
+                raise
             except Exception as error:
                 return await _to_its_end(self._raised, attempt, error)
             return await _to_its_end(self._returned, attempt, value)
+        finally:
+            if self.thread.ended and attempt.result and attempt.result.status == "unknown":
+                self.thread.ended.add_done_callback(partial(self._record_late, attempt))
+            else:
+                attempt.release()
 
     def run_own(self, tool: Callable[[str, str, str | None], Any]) -> Any:
         """For Counterfoil's own tools, which record themselves. `tool` takes a name, arguments and an id."""
@@ -140,7 +158,9 @@ class GuardedCall(ABC):
         # The call is known by what the model wrote, whatever has been made of that since.
         if self._has_arguments and canonical(ask.arguments) != canonical(self._arguments):
             how["rewritten"] = self._arguments
-        return ask.tool, ask.arguments, how | {"id": ask.id, "retry": ask.has_failed_here}
+        # A failed write runs again only for the framework's own retry. For a run that is resumed, it replays.
+        retry = ask.failed_for is not None and (self.is_retry or ask.failed_for() is self.caller)
+        return ask.tool, ask.arguments, how | {"id": ask.id, "retry": retry}
 
     @contextmanager
     def _running(self, attempt: Attempt) -> Iterator[None]:
@@ -157,17 +177,18 @@ class GuardedCall(ABC):
             attempt.suspend()
         elif (result := self._end(attempt, self.read_error(error))).status == "unknown" and self._writes:
             return self.make(Answer(result.text, is_error=True))  # raised, it would pass for a failure
+        elif self._ask:
+            self._ask.was_raised = self.replays_wording
         raise error
 
     def _returned(self, attempt: Attempt, value: Any) -> Any:
         try:
-            answer = self.read(value)
+            answer = self._read_anything(value)
         except Suspend:
             attempt.suspend()
             return value
-        except Exception:  # the effect is done, whatever the framework will make of its result
-            answer = Answer(repr(value))
         result = self._end(attempt, answer)
+        attempt.deliver()  # counts only for a call that no message asked for
         if result.status == "unknown":
             return self.make(Answer(result.text, is_error=True))
         if result.text == answer.text:  # else it is behind a stub, or was not valid Unicode
@@ -177,16 +198,32 @@ class GuardedCall(ABC):
             value, replace(answer, content=[text_part(result.text), *media] if media else result.text)
         )
 
+    def _read_anything(self, value: Any) -> Answer:
+        try:
+            return self.read(value)
+        except Suspend:
+            raise
+        except Exception:  # the effect is done, whatever the framework will make of its result
+            return Answer(repr(value))
+
+    def _record_late(self, attempt: Attempt, ended: Future[Any]) -> None:
+        """The tool's thread has outlasted its caller. Until now, a retry has waited for it."""
+        with attempt:
+            error = ended.exception()
+            if error is None and not inspect.isawaitable(ended.result()):
+                self._end(attempt, self._read_anything(ended.result()))
+            elif isinstance(error, Exception) and not isinstance(error, (Suspend, *self.pauses)):
+                self._end(attempt, self.read_error(error))
+
     def _end(self, attempt: Attempt, answer: Answer) -> Result:
         is_plain = answer.extras is None and isinstance(answer.content, str)
         value = answer.content if is_plain else {EXTRAS: answer.extras}
         if self._ask:
-            self._ask.has_failed_here = answer.is_error
+            self._ask.failed_for = weakref.ref(self.caller) if answer.is_error else None
+            self._ask.was_raised = False
         if answer.is_error:
             return attempt.fail(value, content=answer.content, error=answer.cause)
-        result = attempt.complete(value, content=answer.content)
-        attempt.deliver()  # counts only for a call that no message asked for
-        return result
+        return attempt.complete(value, content=answer.content)
 
     def _recorded(self, result: Any) -> Answer:
         with self.turn.record():
@@ -196,6 +233,8 @@ class GuardedCall(ABC):
     def _answer(self, ask: Ask) -> Answer | None:
         if (output := ask.output) is None:
             return None
+        if ask.wording:
+            return ask.wording
         value = output.get("value")
         if "value_handle" in output and ask.status == "completed":  # too large to be in its event
             with self.turn.session.begin(ask.tool, ask.arguments, id=ask.key) as again:

@@ -1,20 +1,23 @@
 """Telling the user which extra an adapter needs."""
 
-from importlib.util import find_spec
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from counterfoil.errors import CounterfoilError
 
 
 class MissingExtra(CounterfoilError, ImportError):
-    def __init__(self, extra: str, module: str) -> None:
+    def __init__(self, extra: str, cause: ImportError) -> None:
         super().__init__(
             "missing_extra",
-            f"This adapter needs {module}, which is not installed. It comes with the extra "
-            f'counterfoil[{extra}]: in a checkout, run `pip install ".[{extra}]"`.',
+            f"This adapter's framework is not installed, or not in a version that it supports ({cause}). "
+            f'It comes with the extra counterfoil[{extra}]: in a checkout, run `pip install ".[{extra}]"`.',
         )
 
 
-def require(extra: str, *modules: str) -> None:
-    for module in modules:
-        if find_spec(module) is None:
-            raise MissingExtra(extra, module)
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtra(extra, error) from error

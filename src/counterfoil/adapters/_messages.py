@@ -31,7 +31,7 @@ class Entry:
         return marks_of(self.message)
 
     def showing(self, message: Message, *, is_error: bool = False) -> Self:
-        return replace(self, message=message, is_changed=True, is_error=is_error or self.is_error)
+        return replace(self, message=message, is_changed=True, is_error=is_error)
 
 
 @dataclass(frozen=True)

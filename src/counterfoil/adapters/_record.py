@@ -10,9 +10,10 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
+from weakref import ref
 
 from counterfoil import Event, Session
-from counterfoil.adapters._messages import Message, calls_in, marks_of, user
+from counterfoil.adapters._messages import Answer, Message, calls_in, marks_of, user
 
 NOTE = "adapter"  # the field of a note that holds what the adapters wrote
 
@@ -42,7 +43,11 @@ class Ask:
     output: dict[str, Any] | None = None
     is_fixed: bool = False  # the model was told that it is unknown, so a later outcome comes as a notice
     deferral: dict[str, Any] | None = None
-    has_failed_here: bool = False  # in this process its failure went to the framework, which may retry it
+    was_in_doubt: bool = False  # when the framework last heard of it, though it may be settled since
+    wording: Answer | None = None  # of its denial or its exception, as the framework told it to the model
+    # These two hold for this process alone.
+    failed_for: ref[object] | None = None  # the caller that was given its failure, and may retry it
+    was_raised: bool = False
 
 
 @dataclass(eq=False)
@@ -129,7 +134,7 @@ class Record:
                 position in self._by_position
             ):
                 self._bind(self._by_position[position], index, event)
-            case "outcome", data if not data.get("superseded") and data.get("status") != "unknown":
+            case "outcome", data if not data.get("superseded"):
                 self._end(data["ref"], data.get("status", "completed"), data["output"])
             case "settled", {"happened": True, "ref": key, "output": output}:
                 self._end(key, "completed", output)
@@ -170,6 +175,9 @@ class Record:
             case {"deferred": key, "details": details}:
                 for ask in self._asks_for(key):
                     ask.deferral = details
+            case {"worded": key, "text": text, "is_error": is_error}:
+                for ask in self._asks_for(key):
+                    ask.wording = Answer(text, is_error=is_error)
             case {"dropped": positions}:
                 for position in positions:
                     self._by_position[position].is_dropped = True
@@ -181,14 +189,18 @@ class Record:
         if event.kind == "answered":
             ask.status, ask.output = data["status"], data["output"]
             ask.is_fixed = ask.status == "unknown" or data["output"].get("code") == "not_run"
-        elif not data.get("held"):
+            return
+        ask.was_in_doubt = data.get("status") == "unknown"
+        if not data.get("held"):
             ask.key = data["ref"]
-            if event.kind == "intent" and not ask.is_fixed:
-                ask.status = ask.output = None
+        if event.kind == "intent" and not ask.is_fixed:
+            ask.status = ask.output = ask.wording = None
 
     def _end(self, key: str, status: str, output: dict[str, Any]) -> None:
         for ask in self._asks_for(key):
-            if not ask.is_fixed:
+            if status == "unknown":
+                ask.was_in_doubt = True
+            elif not ask.is_fixed:
                 ask.status, ask.output = status, output
 
     def _asks_for(self, key: str) -> list[Ask]:

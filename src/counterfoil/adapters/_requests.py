@@ -66,7 +66,7 @@ class Request:
         for entry in results:
             id = entry.message["tool_call_id"]
             if id in shown.results and self._outranks(shown.results[id], asks[id], entry):
-                entry = entry.showing(result(id, shown.results[id]), is_error=asks[id].status == "unknown")
+                entry = entry.showing(result(id, shown.results[id]), is_error=asks[id].status != "completed")
             entries.append(entry)
         answered = {entry.message["tool_call_id"] for entry in results}
         return entries + [
@@ -78,7 +78,7 @@ class Request:
     def _outranks(self, shown: Content, ask: Ask, entry: Entry) -> bool:
         """Whether the view's result must be sent. Others may have edited the framework's, so mostly not."""
         given, output = entry.message["content"], ask.output or {}
-        if ask.status == "unknown":
+        if ask.status == "unknown" or ask.was_in_doubt:
             return text_of(shown) not in text_of(given)
         # The view shows a recalled image apart from its result, so there only the text can tell.
         first = output.get("blocks") or output.get("text", "")

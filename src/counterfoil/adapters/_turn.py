@@ -47,6 +47,14 @@ class Turn:
         with self.record() as record:
             return record.by_id.get(id or "")
 
+    def denial(self, id: str) -> str | None:
+        """What the model was told, if this call of the last reply was denied."""
+        with self.record():
+            for ask in self.reply.asks if self.reply else ():
+                if ask.id == id and ask.status == "denied" and ask.wording:
+                    return ask.wording.text
+            return None
+
     def is_settled(self, id: str) -> bool:
         """Whether a call of the last reply can only replay, and so needs nobody's approval again."""
         with self.record() as record:
@@ -72,6 +80,7 @@ class Turn:
                 self._at = self.reply = replies[-1]
                 return self.reply.native
             self._close_round(entries)
+            self._note_wording(entries)
             self._tip_when_asked = record.tip
             return None
 
@@ -144,6 +153,23 @@ class Turn:
                     self.session.add(result(call.id, _NOT_SHOWN))
                 elif call.status != "interrupted":
                     self.session.deny(call.id, "The conversation went on before it was made.")
+
+    def _note_wording(self, entries: Sequence[Entry]) -> None:
+        """A replay must repeat the framework's words: other ones would spoil caches and signed thinking."""
+        with self.record() as record:
+            reply = record.open_reply
+            asks = (
+                {ask.id: ask for ask in reply.asks if ask.status == "denied" or ask.was_raised}
+                if reply
+                else {}
+            )
+            for entry in _results_for(reply, entries) if reply and asks else ():
+                ask, text = asks.get(entry.message["tool_call_id"]), text_of(entry.message["content"])
+                is_new = ask and ask.output and not ask.wording and text != ask.output["text"]
+                if ask and is_new and len(text) <= self.session.policy.inline_chars:
+                    self.session.add(
+                        note={NOTE: {"worded": ask.key, "text": text, "is_error": entry.is_error}}
+                    )
 
     def _give_results(self, record: Record, entries: Sequence[Entry]) -> None:
         reply = record.open_reply

@@ -69,9 +69,10 @@ class _Hooks(AbstractCapability):
 
     async def wrap_tool_execute(self, ctx, *, call, tool_def, args, handler):
         await self._agent.hook(self._agent.before_tool, call.tool_name)
-        result = await handler(args)
-        await self._agent.hook(self._agent.after_tool, call.tool_name)
-        return result
+        try:
+            return await handler(args)
+        finally:
+            await self._agent.hook(self._agent.after_tool, call.tool_name)
 
     async def before_model_request(self, ctx, request_context):
         self._agent.save(ctx.messages)

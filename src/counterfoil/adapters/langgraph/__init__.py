@@ -1,9 +1,8 @@
 """Counterfoil for LangChain's `create_agent` and for LangGraph graphs with a `ToolNode`."""
 
-from counterfoil.adapters._extras import require
+from counterfoil.adapters._extras import needing
 
-require("langgraph", "langchain", "langgraph")
-
-from counterfoil.adapters.langgraph._middleware import Counterfoil  # noqa: E402
+with needing("langgraph"):
+    from counterfoil.adapters.langgraph._middleware import Counterfoil
 
 __all__ = ["Counterfoil"]

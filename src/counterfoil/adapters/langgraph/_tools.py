@@ -1,10 +1,12 @@
 """A `ToolNode`'s call: what it returns, and the exceptions that it turns into messages."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -16,19 +18,40 @@ from langgraph.types import Command
 from counterfoil.adapters._binding import hinted
 from counterfoil.adapters._calls import GuardedCall
 from counterfoil.adapters._messages import Answer
+from counterfoil.adapters._threads import ToolThread
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.langgraph import _values as values
 from counterfoil.adapters.langgraph._messages import content_of, native_content
 
 
 class _Witness(BaseCallbackHandler):
-    """Sees a tool's exception before `handle_tool_errors` hides whether it was a timeout."""
+    """Sees a tool's exception before `handle_tool_errors` hides whether it was a timeout.
+
+    It also sees the end of a synchronous tool that an async graph has stopped waiting for.
+    """
 
     run_inline = True
-    error: BaseException | None = None
 
-    def on_tool_error(self, error: BaseException, **_: Any) -> None:
+    def __init__(self, thread: ToolThread) -> None:
+        self.error: BaseException | None = None
+        self.home: int | None = None  # the thread that waits for the tool
+        self._thread = thread
+        self._run_id: UUID | None = None  # of the call's own tool, and not of one that it calls
+
+    def on_tool_start(self, *_: Any, run_id: UUID, **__: Any) -> None:
+        if self._run_id is None:
+            self._run_id = run_id
+            if threading.get_ident() != self.home:
+                self._thread.start()
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        if run_id == self._run_id and self._thread.ended:
+            self._thread.ended.set_result(output)
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self.error = error
+        if run_id == self._run_id and self._thread.ended:
+            self._thread.ended.set_exception(error)
 
 
 _witness: ContextVar[_Witness | None] = ContextVar("counterfoil_witness", default=None)
@@ -45,10 +68,14 @@ class ToolNodeCall(GuardedCall):
         super().__init__(
             turn, call["id"] or "", call["name"], call["args"], metadata.get("counterfoil") or hinted(hints)
         )
-        self._witness, self._history = _Witness(), history
+        self._witness, self._history = _Witness(self.thread), history
+        # Middleware retries within one run of the node, and a `RetryPolicy` counts the node's attempts.
+        self.caller, execution = request.runtime, request.runtime.execution_info
+        self.is_retry = bool(execution and execution.node_attempt > 1)
 
     @contextmanager
     def around(self) -> Iterator[None]:
+        self._witness.home = threading.get_ident()
         outer = _witness.set(self._witness)
         try:
             yield

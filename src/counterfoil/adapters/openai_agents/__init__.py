@@ -1,10 +1,9 @@
 """Counterfoil for the OpenAI Agents SDK."""
 
-from counterfoil.adapters._extras import require
+from counterfoil.adapters._extras import needing
 
-require("openai-agents", "agents")
-
-from counterfoil.adapters.openai_agents._runner import Counterfoil  # noqa: E402
-from counterfoil.adapters.openai_agents._tools import declare  # noqa: E402
+with needing("openai-agents"):
+    from counterfoil.adapters.openai_agents._runner import Counterfoil
+    from counterfoil.adapters.openai_agents._tools import declare
 
 __all__ = ["Counterfoil", "declare"]

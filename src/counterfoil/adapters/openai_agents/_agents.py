@@ -21,6 +21,8 @@ def enlist(agent: object, seen: set[int] | None = None) -> None:
     if not isinstance(agent, Agent) or id(agent) in seen:
         return
     seen.add(id(agent))
+    if isinstance(listing := agent.get_all_tools, _Listing) and listing.agent is not agent:
+        del vars(agent)["get_all_tools"]  # `copy.copy` has brought along that of the original
     if not isinstance(agent.get_all_tools, _Listing):
         vars(agent)["get_all_tools"] = _Listing(agent, agent.get_all_tools)
     for target in agent.handoffs:

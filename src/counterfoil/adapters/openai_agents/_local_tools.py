@@ -24,6 +24,8 @@ from counterfoil.adapters.openai_agents._tools import SdkCall, awaited, declared
 class _LocalCall(SdkCall):
     """These tools are given objects that the SDK has made, so the record alone says what was asked."""
 
+    replays_wording = False
+
     def read(self, value: Any) -> Answer:
         if isinstance(value, ApplyPatchResult):
             return Answer(value.output or "", is_error=value.status == "failed")

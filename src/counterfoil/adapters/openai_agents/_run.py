@@ -15,6 +15,7 @@ class Run:
     binding: Binding
     turn: Turn
     config: RunConfig  # as the user gave it
+    owns_provider: bool = False  # the user gave no model provider
     agent: Agent[Any] | None = None  # whose tools were listed for the request that comes next
     guarded: set[str] = field(default_factory=set)
 

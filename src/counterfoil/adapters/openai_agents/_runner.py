@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +25,8 @@ Input = str | list[Any] | RunState[Any]
 
 _KEPT_BY_THE_SERVER = ("previous_response_id", "auto_previous_response_id", "conversation_id")
 
+_closing: set[asyncio.Task[None]] = set()  # a loop holds its tasks weakly
+
 
 class Counterfoil(Adapter):
     """Use it in place of `Runner`. Its three methods take the same arguments and give the same results.
@@ -34,15 +36,23 @@ class Counterfoil(Adapter):
 
     async def run(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
         run, options = await asyncio.to_thread(self._prepare, starting_agent, input, options)
-        with _within(run):
-            result = await Runner.run(starting_agent, input, **options)
+        try:
+            with _within(run):
+                result = await Runner.run(starting_agent, input, **options)
+        finally:
+            await _close(run)
         await asyncio.to_thread(_end, run, result)
         return result
 
     def run_sync(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
         run, options = self._prepare(starting_agent, input, options)
-        with _within(run):
-            result = Runner.run_sync(starting_agent, input, **options)
+        try:
+            with _within(run):
+                result = Runner.run_sync(starting_agent, input, **options)
+        finally:
+            with suppress(RuntimeError):  # the SDK has refused to run inside a loop
+                if not (loop := asyncio.get_event_loop()).is_running():
+                    loop.run_until_complete(_close(run))
         _end(run, result)
         return result
 
@@ -52,6 +62,8 @@ class Counterfoil(Adapter):
             result = Runner.run_streamed(starting_agent, input, **options)
 
         def ended(task: asyncio.Task[Any]) -> None:
+            _closing.add(closing := asyncio.create_task(_close(run)))
+            closing.add_done_callback(_closing.discard)
             if not task.cancelled() and task.exception():
                 run.turn.fail()
             elif result.final_output is not None:
@@ -77,7 +89,12 @@ class Counterfoil(Adapter):
         name = saved.session_id if saved else config.group_id
         turn = Turn(self._binding.session(name, "the SDK's session or the run's group_id", task), self._key)
         enlist(agent)
-        run = Run(self._binding, turn, config)
+        run = Run(
+            self._binding,
+            turn,
+            config,
+            owns_provider=isinstance(given, dict) and "model_provider" not in given,
+        )
         guarded = replace(config, model=model.NAME, model_provider=model.Provider(config.model_provider))
         if saved and new:
             guarded.session_input_callback = partial(_rewind, run, saved)
@@ -108,6 +125,13 @@ def _within(run: Run) -> Iterator[None]:
         raise
     finally:
         current.reset(outer)
+
+
+async def _close(run: Run) -> None:
+    """The SDK closes a model provider that it has made for a run, and this one was made here."""
+    if run.owns_provider:
+        with suppress(Exception):  # as in the SDK, the run's own ending matters more
+            await run.config.model_provider.aclose()
 
 
 def _end(run: Run, result: RunResultBase) -> None:

@@ -67,7 +67,7 @@ class SdkCall(GuardedCall):
 class _FunctionCall(SdkCall):
     def __init__(self, run: Run, tool: FunctionTool, context: ToolContext[Any], arguments: str) -> None:
         self._run, self._tool, self._context = run, tool, context
-        self._error: BaseException | None = None
+        self._error: Exception | None = None
         # An agent that inherits the run's configuration is guarded too, so it can be run again to its end.
         configure = getattr(tool, "_resolve_agent_tool_run_config", None)
         self._is_agent = bool(configure and configure(context.run_config) is context.run_config)
@@ -84,19 +84,30 @@ class _FunctionCall(SdkCall):
         )
 
     async def invoke(self, arguments: str) -> Any:
-        """The SDK makes a message of a tool's exception, which would hide whether it was a timeout."""
-
-        async def witness(context: RunContextWrapper[Any], error: Exception) -> Any:
-            self._error = error
-            return await maybe_invoke_function_tool_failure_error_function(
-                function_tool=self._tool, context=context, error=error
-            )
-
         if not self._is_agent:
             self._context.run_config = self._run.config  # for the tool to pass on to a run of its own
-        watched = set_function_tool_failure_error_function(copy.copy(self._tool), witness)
+        watched = set_function_tool_failure_error_function(copy.copy(self._tool), self._witness)
         watched.timeout_seconds = None  # the guarded copy has it
-        return await invoke_function_tool(function_tool=watched, context=self._context, arguments=arguments)
+        invoke = partial(
+            invoke_function_tool, function_tool=watched, context=self._context, arguments=arguments
+        )
+        if _is_synchronous(self._tool):  # a loop of its own sees it to its end, whatever becomes of this one
+            value = await asyncio.to_thread(self.thread.run, lambda: asyncio.run(invoke()))
+        else:
+            value = await invoke()
+        if self._error is None:
+            return value
+        message = await maybe_invoke_function_tool_failure_error_function(
+            function_tool=self._tool, context=self._context, error=self._error
+        )
+        if message is None:
+            raise self._error
+        return message
+
+    def _witness(self, _: RunContextWrapper[Any], error: Exception) -> str:
+        """The SDK makes a message of a tool's exception, which would hide whether it was a timeout."""
+        self._error = error
+        return self.read_error(error).text
 
     def read(self, value: Any) -> Answer:
         call = self._context.tool_call
@@ -118,6 +129,13 @@ class _FunctionCall(SdkCall):
             # A stub or a report cannot fit the schema. The SDK lets its own messages pass this way.
             setattr(self._context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
         return content
+
+
+def _is_synchronous(tool: FunctionTool) -> bool:
+    function = getattr(tool, "__wrapped__", None)
+    return callable(function) and not any(
+        map(inspect.iscoroutinefunction, (function, type(function).__call__))
+    )
 
 
 def _is_object(text: str) -> bool:

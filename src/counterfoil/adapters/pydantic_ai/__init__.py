@@ -1,9 +1,8 @@
 """Counterfoil for Pydantic AI."""
 
-from counterfoil.adapters._extras import require
+from counterfoil.adapters._extras import needing
 
-require("pydantic-ai", "pydantic_ai")
-
-from counterfoil.adapters.pydantic_ai._capability import Counterfoil  # noqa: E402
+with needing("pydantic-ai"):
+    from counterfoil.adapters.pydantic_ai._capability import Counterfoil
 
 __all__ = ["Counterfoil"]

@@ -12,6 +12,7 @@ from pydantic_ai import (
     FunctionToolset,
     RunContext,
     ToolDefinition,
+    ToolDenied,
 )
 from pydantic_ai.capabilities import (
     AbstractCapability,
@@ -30,7 +31,7 @@ from counterfoil.adapters._binding import Adapter, OwnTools
 from counterfoil.adapters._messages import Entry, Reader, text_of, user
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.pydantic_ai import _messages as messages
-from counterfoil.adapters.pydantic_ai._tools import AgentCall, own_tool
+from counterfoil.adapters.pydantic_ai._tools import AgentCall, own_tool, watched
 
 _UNNAMED = "unnamed-"
 _BOOKKEEPING = ("tool-search", "capability-load")  # these change the run itself, so a replay needs them run
@@ -145,7 +146,8 @@ class _Run(_Innermost):
         results = DeferredToolResults()
         for call in requests.approvals:
             if self._turn.is_settled(call.tool_call_id):
-                results.approvals[call.tool_call_id] = True
+                denial = self._turn.denial(call.tool_call_id)
+                results.approvals[call.tool_call_id] = True if denial is None else ToolDenied(denial)
         for call in requests.calls:
             if self._turn.is_settled(call.tool_call_id):
                 try:
@@ -172,6 +174,6 @@ class _WithOwnTools(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        return await (self.own if name in self.offered else self.wrapped).call_tool(
-            name, tool_args, ctx, tool
-        )
+        if name in self.offered:
+            return await self.own.call_tool(name, tool_args, ctx, tool)
+        return await self.wrapped.call_tool(name, tool_args, ctx, watched(tool))

@@ -2,8 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic_ai import RunContext, Tool, ToolDefinition
@@ -16,13 +19,17 @@ from pydantic_ai.exceptions import (
     ToolRetryError,
 )
 from pydantic_ai.messages import ToolCallPart, ToolReturn, ToolReturnPart
+from pydantic_ai.toolsets.function import FunctionToolsetTool
 from pydantic_core import to_jsonable_python
 
 from counterfoil.adapters._binding import Definition, OwnTools, hinted
 from counterfoil.adapters._calls import GuardedCall
 from counterfoil.adapters._messages import Answer
+from counterfoil.adapters._threads import ToolThread
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.pydantic_ai._messages import content_of, native_content, result_content
+
+_thread: ContextVar[ToolThread | None] = ContextVar("counterfoil_thread", default=None)
 
 
 class AgentCall(GuardedCall):
@@ -32,6 +39,14 @@ class AgentCall(GuardedCall):
         metadata = (definition.metadata if definition else None) or {}
         declared = metadata.get("counterfoil") or hinted(metadata.get("annotations"))
         super().__init__(turn, call.tool_call_id, call.tool_name, call.args, declared)
+
+    @contextmanager
+    def around(self) -> Iterator[None]:
+        outer = _thread.set(self.thread)
+        try:
+            yield
+        finally:
+            _thread.reset(outer)
 
     async def execute(self, tool: Callable[[], Awaitable[Any]]) -> Any:
         """A tool that deferred its call has started the work, so it defers again without running."""
@@ -75,6 +90,17 @@ class AgentCall(GuardedCall):
     def shorten(self, value: Any, stub: Answer) -> Any:
         shown = native_content(stub.content)
         return replace(value, return_value=shown) if isinstance(value, ToolReturn) else shown
+
+
+def watched(tool: Any) -> Any:
+    """A copy of a synchronous tool that tells the running call how it ends. Any other comes back as it is."""
+    if source := getattr(tool, "source_tool", None):
+        return replace(tool, source_tool=watched(source))
+    is_sync = isinstance(tool, FunctionToolsetTool) and not tool.is_async
+    schema: Any = is_sync and getattr(tool.call_func, "__self__", None)
+    if not hasattr(schema, "function") or (thread := _thread.get()) is None:
+        return tool
+    return replace(tool, call_func=replace(schema, function=partial(thread.run, schema.function)).call)
 
 
 def _parsed(text: str) -> Any:
