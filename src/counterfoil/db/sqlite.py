@@ -58,6 +58,7 @@ class Connection:
         self.raw = apsw.Connection(path.as_uri() + ("?immutable=1" if frozen else ""), flags=flags)
         self._patience = _Patience(busy_seconds)
         self.raw.set_busy_handler(self._patience)
+        self.raw.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # or some queries are planned anew each time
         self.raw.execute(_SETTINGS).fetchall()
         self._synced = True
 
