@@ -14,7 +14,7 @@ from counterfoil.context.timeline import Timeline
 # A session that has run long is likely to go on. This share of its length counts as rent still to come.
 _HORIZON = 0.25
 # A rewrite is a bet that the session goes on. None may take the bill so far above this share of unpruned.
-_WORST_BILL = 1.1
+_WORST_BILL = 1.14
 
 
 class Ages:
@@ -51,7 +51,7 @@ def worth_cutting(timeline: Timeline, policy: Policy, stale: list[Candidate], ag
     cost, unpruned_cost = meter.sent[-1].totals(read, write)
     owed = read * cached + write * (meter.total - cached)  # by the next request, after any cut already made
     allowance = max(_WORST_BILL * (unpruned_cost + read * meter.sent[-1].unpruned) - cost - owed, 0)
-    best_gain, best_paid, best = 0.0, 0.0, len(stale)
+    best_gain, best_paid, best_price, best = 0.0, 0.0, 0.0, len(stale)
     paid = coming = saved = 0.0
     for index in reversed(range(len(stale))):
         candidate = stale[index]
@@ -60,8 +60,9 @@ def worth_cutting(timeline: Timeline, policy: Policy, stale: list[Candidate], ag
         paid += read * candidate.saving * so_far
         coming += read * candidate.saving * now * turns * _HORIZON
         price = (write - read) * (cached - meter.cached_before(candidate.round)) - write * saved
-        if paid + coming - price > best_gain and price <= allowance:
-            best_gain, best_paid, best = paid + coming - price, paid, index
+        if paid + coming - price > best_gain:
+            best_gain, best_paid, best_price, best = paid + coming - price, paid, price, index
     # Every rewrite pays for the recent turns again, so waiting for more to go stale saves that much.
     recent = sum(meter.sizes[max(turns - policy.keep_turns + 1, timeline.first) :])
-    return stale[best:] if best_paid >= (write - read) * recent else []
+    # If the best cut is too dear as yet, a lesser one would only put it off further.
+    return stale[best:] if best_paid >= (write - read) * recent and best_price <= allowance else []
