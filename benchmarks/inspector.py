@@ -4,53 +4,104 @@ import argparse
 import statistics
 import tempfile
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 import counterfoil
 from benchmarks.recall import log
-from tests.support.chat import asks, user
+from tests.support.chat import asks, result, user
 from tests.support.inspector import chromium, serving
 
-LOADS = 5
+LOADS = 3
+STEPS_TO_AN_EDIT, STEPS_TO_A_VIEW = 10, 50
 
 
-def run(store, steps):
-    """Results of 2 KB, each 50th of 40 KB, pruned as the run goes."""
+def run(store, steps, directory):
+    """Results of 2 KB, each 50th of 40 KB, pruned as the run goes, with an edit after each 10th."""
+    directory.mkdir()
     session = store.session(f"{steps}-steps")
+    workspace = session.workspace({"/repo": directory})
+    workspace.write("progress.txt", "nothing yet\n")
     session.add(user("Work through the queue."))
-    for n in range(steps):
-        if n % 50 == 0:
+    for first in range(0, steps, STEPS_TO_AN_EDIT):
+        if first % STEPS_TO_A_VIEW == 0:
             session.view()
-        session.add(asks(("call_0", "work", {"n": n})))
-        session.run_pending({"work": lambda n: f"item {n:>10} is done\n" * (1_700 if n % 50 == 49 else 85)})
+        session.add(*(message for n in range(first, first + STEPS_TO_AN_EDIT) for message in step(n)))
+        workspace.write("progress.txt", f"done up to {first}\n")
     return session
 
 
+def step(n):
+    output = f"item {n:>10} is done\n" * (1_700 if n % 50 == 49 else 85)
+    return asks(("call_0", "work", {"n": n})), result("call_0", output)
+
+
 def pages(session, artifact):
+    """The timelines come last, since a long one has the views read ahead."""
     named, stored = {"session": session.name}, {"handle": artifact.handle}
     return {
-        "timeline, start": ("/timeline", named),
-        "timeline, middle": ("/timeline", {**named, "after": session.position // 2}),
-        "timeline, end": ("/timeline", {**named, "until": "end"}),
+        "edits": ("/edits", named),
+        "drift": ("/drift", named),
         "what the model saw": ("/view", {**named, "step": len(session.steps())}),
         "cost": ("/cost", named),
         "list of artifacts": ("/artifacts", named),
-        "edits": ("/edits", named),
-        "drift": ("/drift", named),
         "artifact, start": ("/artifact", stored),
         "artifact, middle": ("/artifact", {**stored, "line": artifact.lines // 2}),
+        "timeline, start": ("/timeline", named),
+        "timeline, middle": ("/timeline", {**named, "after": session.position // 2}),
+        "timeline, end": ("/timeline", {**named, "until": "end"}),
     }
 
 
-def timed(load, address):
+@contextmanager
+def fresh(stores, tabs):
+    """A new inspector for each store, each in its tab. Gives each page's two addresses, by its name."""
+    (small, of_small), (large, of_large) = stores.items()
+    with serving(small) as first, serving(large) as second:
+        both = ((first, of_small), (second, of_large))
+        for tab, (inspector, _) in zip(tabs, both, strict=True):
+            tab.goto(inspector.link)
+        yield {name: [each.url(of[name][0], **of[name][1]) for each, of in both] for name in of_small}
+        for tab in tabs:
+            tab.goto("about:blank")
+
+
+def load(tab, address):
+    """The ms until the page has loaded, and until its HTML had arrived."""
     start = time.perf_counter()
-    load(address)
-    return 1000 * (time.perf_counter() - start)
+    reply = tab.goto(address)
+    taken = 1000 * (time.perf_counter() - start)
+    assert reply.ok, address
+    reply.finished()
+    return taken, reply.request.timing["responseEnd"]
 
 
-def medians(load, addresses):
-    """In turn, so that both meet the same load."""
-    rounds = [[timed(load, address) for address in addresses] for _ in range(LOADS)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+def timed(tabs, addresses, times=1):
+    """Both of those as medians, small and large. Loads go in turn, so that both meet the same machine."""
+    rounds = [list(map(load, tabs, addresses)) for _ in range(times)]
+    return [
+        [statistics.median(loads[side][until] for loads in rounds) for side in (0, 1)] for until in (0, 1)
+    ]
+
+
+def measure(stores, tabs):
+    """For each page: its first load by a direct link, and its later loads."""
+    with fresh(stores, tabs) as addresses:
+        rows = {name: timed(tabs, pair) + timed(tabs, pair, LOADS) for name, pair in addresses.items()}
+    with fresh(stores, tabs) as addresses:  # above, the view had done the work that it shares with the cost
+        rows["cost"][:2] = timed(tabs, addresses["cost"])
+    with fresh(stores, tabs) as addresses:
+        for tab, timeline in zip(tabs, addresses["timeline, start"], strict=True):
+            tab.goto(timeline)
+            if ahead := tab.locator("#timeline").get_attribute("data-ahead"):
+                start = time.perf_counter()
+                tab.evaluate("async (address) => (await fetch(address)).status", ahead)
+                print(
+                    f"Reading ahead took {time.perf_counter() - start:.1f} s after the timeline had loaded."
+                )
+        for name in ("what the model saw", "cost"):
+            rows[f"{name}, read ahead"] = timed(tabs, addresses[name])
+    return rows
 
 
 def main():
@@ -58,36 +109,20 @@ def main():
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--mebibytes", type=int, default=1024)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-        wanted = []
-        for location, share in ((small, 100), (large, 1)):
-            with counterfoil.open(location) as store:
+    with tempfile.TemporaryDirectory() as scratch:
+        stores = {}
+        for share in (100, 1):
+            with counterfoil.open(location := Path(scratch, f"store-{share}")) as store:
                 artifact = store.artifacts.put(log(max(options.mebibytes // share, 1)))
-                wanted.append(pages(run(store, options.steps // share), artifact))
-        with serving(small) as first, serving(large) as second, chromium() as browser:
-            compare((first, second), wanted, browser.new_page())
-
-
-def compare(inspectors, wanted, page):
-    for inspector in inspectors:
-        page.goto(inspector.link)
-
-    def fetch(address):
-        reply = page.request.get(address)
-        assert reply.ok, address
-
-    columns = "".join(f"{'small':>9}{'large':>7}{'ratio':>7}" for _ in range(3))
-    print(
-        f"{'ms; must reach 2':<20}{'loaded in Chromium':>23}{'its HTML alone':>23}{'the first request':>23}"
-    )
-    print(f"{'':<20}{columns}")
-    for name in wanted[0]:
-        addresses = [
-            each.url(of[name][0], **of[name][1]) for each, of in zip(inspectors, wanted, strict=True)
-        ]
-        cold = [timed(fetch, address) for address in addresses]
-        pairs = (medians(page.goto, addresses), medians(fetch, addresses), cold)
-        print(f"{name:<20}" + "".join(f"{a:>9.0f}{b:>7.0f}{b / a:>7.2f}" for a, b in pairs))
+                session = run(store, options.steps // share, Path(scratch, f"files-{share}"))
+                stores[location] = pages(session, artifact)
+        with chromium() as browser:
+            rows = measure(stores, [browser.new_page(), browser.new_page()])
+    headings = ("first load", "its HTML alone", "later loads", "their HTML alone")
+    print(f"{'ms in Chromium; must reach 2':<30}" + "".join(f"{heading:>20}" for heading in headings))
+    print(" " * 30 + f"{'small':>8}{'large':>6}{'ratio':>6}" * len(headings))
+    for name, pairs in rows.items():
+        print(f"{name:<30}" + "".join(f"{a:>8.0f}{b:>6.0f}{b / a:>6.1f}" for a, b in pairs))
 
 
 if __name__ == "__main__":

@@ -13,12 +13,9 @@ PAGES = 400
 
 
 def log(mebibytes):
-    """No two mebibytes are alike."""
-    rng = random.Random(0)
-    lines = (
-        b"#### INFO request %016x was served in %d ms\n" % (rng.getrandbits(64), n) for n in range(25_000)
-    )
-    block = b"".join(lines)
+    """No two mebibytes are alike. It is repetitive, since storing it would take most of the run otherwise."""
+    polls = b"INFO the queue was polled, and nothing was waiting\n" * 20
+    block = b"".join(b"#### INFO request %d was served\n%s" % (n, polls) for n in range(1_100))
     for n in range(mebibytes):
         yield block[:MIB].replace(b"####", b"%04d" % n)
 
