@@ -5,13 +5,14 @@ import importlib
 import pkgutil
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import counterfoil.cli
 from counterfoil.cli._parser import Parser
-from tests.support.cli import cli
+from tests.support.cli import COUNTERFOIL, cli
 
 MODULES = [found.name for found in pkgutil.iter_modules(counterfoil.cli.__path__) if found.name[0] != "_"]
 
@@ -49,6 +50,14 @@ def test_the_manual_names_every_command():
 
 def test_a_mistyped_command_is_wrong_usage_and_gets_a_suggestion():
     assert "did you mean 'sessions'" in cli("sesions", status=2).err
+
+
+@pytest.mark.parametrize(("command", "status"), [("scrub <&-", 1), ("check >&- 2>&-", 0)])
+def test_a_closed_stream_counts_as_an_empty_one(tmp_path, command, status):
+    line = f"{shlex.join(COUNTERFOIL)} {command} --store {shlex.quote(str(tmp_path))}"
+    done = subprocess.run(["sh", "-c", line], capture_output=True, text=True)
+    assert done.returncode == status
+    assert "Traceback" not in done.stderr
 
 
 def test_the_demo_makes_a_sound_store_of_its_own_and_can_be_played_again(tmp_path):

@@ -36,9 +36,10 @@ _GROUPS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 if all is fine, 1 for a finding or a refusal, 2 for wrong usage."""
+    _replace_closed_streams()
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
-        if sys.stdout is not None and not sys.stdout.closed:
+        if not sys.stdout.closed:
             sys.stdout.flush()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -50,6 +51,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         report_error("os_error", _describe(error), as_json=False)
         return 1
     return status
+
+
+def _replace_closed_streams() -> None:
+    """After `<&-` or `>&-` the stream is None, and the next file to be opened would take its descriptor."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
 
 
 def _dispatch(argv: list[str]) -> int:
