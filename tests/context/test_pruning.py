@@ -300,3 +300,16 @@ def test_the_output_of_the_providers_shell_is_pruned_in_place(store, start):
 
     (shown,) = session.view()[2]["output"]
     assert shown | {name: stored(store, shown[name]) for name in ("stdout", "stderr")} == printed
+
+
+def test_a_large_output_of_the_providers_shell_is_first_shown_as_a_preview(store, start):
+    session = start("openai-responses", prune=False)
+    session.add(
+        {"type": "local_shell_call", "call_id": "a", "action": {"command": ["make"]}},
+        {"type": "local_shell_call_output", "id": "a", "output": output(0, 60_000)},
+    )
+
+    shown = session.view()[2]["output"]
+    assert len(shown) <= 4_000
+    assert "output 0, line 1\n" in shown
+    assert stored(store, shown) == output(0, 60_000)

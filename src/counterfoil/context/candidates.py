@@ -75,6 +75,12 @@ def candidates(timeline: Timeline, since: int, *, arguments: bool) -> list[Candi
     return found
 
 
+def too_large_to_show(timeline: Timeline, inline_chars: int) -> list[Cut]:
+    """Outputs of the provider's tools come as messages, so they are stored just before their first send."""
+    found = () if timeline.open.kept_from else _outputs_of_providers_tools(timeline.open, timeline.format)
+    return [Cut(each, "large") for each in found if len(each.source) > inline_chars]
+
+
 def _measured(parts: Iterator[Candidate], format: Format) -> list[Candidate]:
     def keep_nothing(data: str | bytes, content_type: str, handle: str | None) -> str:
         return shortening.stub("cf_0000000000000", content_type, len(data))

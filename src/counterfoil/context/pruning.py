@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from counterfoil.artifacts.catalog import Draft
+from counterfoil.artifacts.stubs import stub_for
 from counterfoil.context import shortening, thinking
 from counterfoil.context.candidates import Cut
 from counterfoil.context.events import Transition
@@ -64,7 +65,11 @@ class _Keeper:
         return self.cut.candidate.shortened(format, self._keep)
 
     def _keep(self, data: str | bytes, content_type: str, handle: str | None) -> str:
-        handle, size = self._held_under(handle) or (self._draft(data, content_type), len(data))
+        if self.cut.reason == "large":  # the model has not seen it, so it gets a preview
+            draft = self._draft(data, content_type)
+            self.handles.append(draft.handle)
+            return stub_for(draft.artifact, draft.body, self._ledger.limits.stub_chars)
+        handle, size = self._held_under(handle) or (self._draft(data, content_type).handle, len(data))
         self.handles.append(handle)
         stub = shortening.stub(handle, content_type, size, valid_unicode(self.cut.remark))
         fits = len(stub) <= self._ledger.limits.pruned_stub_chars
@@ -78,9 +83,9 @@ class _Keeper:
                 raise
             return None  # the preview is all that is left, so that is kept
 
-    def _draft(self, data: str | bytes, content_type: str) -> str:
+    def _draft(self, data: str | bytes, content_type: str) -> Draft:
         part, tool = self.cut.candidate.part, self.cut.candidate.tool
         source: dict[str, Any] = {"kind": part, "tool": tool, "session": self._session}
         draft = self._ledger.catalog.draft(data, content_type=content_type, **source)
         self.drafts.append(self._closing.enter_context(draft))
-        return draft.handle
+        return draft

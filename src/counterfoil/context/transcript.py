@@ -10,6 +10,7 @@ import msgspec
 
 from counterfoil.context import breakpoints, pruning
 from counterfoil.context.adding import Adder
+from counterfoil.context.candidates import Cut, too_large_to_show
 from counterfoil.context.compaction import Compactor
 from counterfoil.context.formats.anthropic import Anthropic
 from counterfoil.context.formats.base import Format, Message
@@ -54,27 +55,31 @@ class Transcript:
     def committed(self) -> list[Message]:
         """The view, sharing its dicts with the fold. Plans are made and committed until one holds nothing."""
         policy, summaries, may_prune = self._runner.policy, 0, self._runner.policy.prune
+        may_store = True
         while True:
             with self._answered() as timeline:
+                if may_store and (large := too_large_to_show(timeline, policy.inline_chars)):
+                    may_store = self._prune(timeline, large, is_needed=False)
+                    continue
                 plan = Plan(timeline, policy) if may_prune or policy.max_tokens is not None else None
                 keep_turns = plan.turns_to_keep(summaries) if plan else None
                 if keep_turns is None:
                     if plan and not plan.fits:
                         raise plan.refusal()
                     if plan and plan.cuts and (may_prune or plan.is_needed):
-                        may_prune = self._prune(timeline, plan)
+                        may_prune = self._prune(timeline, plan.cuts, is_needed=plan.is_needed)
                         continue
                     self._viewed_at = timeline.position
                     return self._shown(timeline)
             self.compact(None, keep_turns)
             summaries += 1
 
-    def _prune(self, timeline: Timeline, plan: Plan) -> bool:
+    def _prune(self, timeline: Timeline, cuts: list[Cut], *, is_needed: bool) -> bool:
         """Return False if the store failed. The model then sees the originals, if the budget allows."""
         try:
-            pruning.commit(self._ledger, self._journal, timeline, plan.cuts, self._runner.policy)
+            pruning.commit(self._ledger, self._journal, timeline, cuts, self._runner.policy)
         except CounterfoilError as error:
-            if plan.is_needed:
+            if is_needed:
                 raise
             _log.warning("The session %r was not pruned: %s", self._journal.name, error)
             return False
