@@ -19,9 +19,7 @@ _LINES_SHOWN = 5
 
 def configure(parser: Parser) -> None:
     parser.add_argument("file", metavar="FILE", help="JSON or JSON Lines; - for standard input")
-    parser.add_argument(
-        "--session", "--name", metavar="NAME", help="the new session (default: the file's name)"
-    )
+    parser.add_argument("--session", metavar="NAME", help="the new session (default: the file's name)")
     add_format(parser)
     parser.takes_tenant()
     parser.runs(import_)
