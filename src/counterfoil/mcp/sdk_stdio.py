@@ -6,6 +6,8 @@ then write, and drop the replies that are still due when input ends.
 
 import asyncio
 import os
+import select
+import threading
 from typing import Any
 
 import anyio
@@ -29,8 +31,10 @@ _Arrival = Incoming | list[Incoming] | None
 class SdkStdio:
     def __init__(self, server: Server[Any], limits: Limits) -> None:
         self._server, self._limits = server, limits
-        self._output = FlushingWriter(os.dup(1))
+        self._stdout = os.dup(1)
+        self._output = FlushingWriter(self._stdout)
         os.dup2(2, 1)  # a stray print must not reach the client
+        self._room = threading.Semaphore()  # for one message that is parsed and not yet taken
         self._unanswered: set[object] = set()
 
     async def run(self) -> None:
@@ -45,10 +49,11 @@ class SdkStdio:
                 await self._server.run(incoming, outgoing, self._server.create_initialization_options())
 
     async def _read(self, to_server: ObjectSendStream[SessionMessage | Exception]) -> None:
-        arrivals: asyncio.Queue[_Arrival] = asyncio.Queue(1)
+        arrivals: asyncio.Queue[_Arrival] = asyncio.Queue()
         in_background(self._parse_input, arrivals, asyncio.get_running_loop())
         async with to_server:
             while (arrival := await arrivals.get()) is not None:
+                self._room.release()
                 if isinstance(taken := self._take(arrival), SessionMessage):
                     await to_server.send(taken)
                 elif not taken.answers:
@@ -59,7 +64,8 @@ class SdkStdio:
 
     def _parse_input(self, arrivals: asyncio.Queue[_Arrival], loop: asyncio.AbstractEventLoop) -> None:
         def put(arrival: _Arrival) -> None:
-            asyncio.run_coroutine_threadsafe(arrivals.put(arrival), loop).result()
+            self._room.acquire()
+            loop.call_soon_threadsafe(arrivals.put_nowait, arrival)
 
         try:
             read_messages(0, put, self._limits)
@@ -98,4 +104,8 @@ class SdkStdio:
                     self._answered.set()
 
     async def _send(self, data: bytes) -> None:
-        await to_thread.run_sync(self._output.send, data, limiter=self._writing)
+        fits = len(data) < select.PIPE_BUF and not self._writing.borrowed_tokens
+        if fits and select.select([], [self._stdout], [], 0)[1]:
+            self._output.send(data)  # it cannot block, so it needs no thread
+        else:
+            await to_thread.run_sync(self._output.send, data, limiter=self._writing)
