@@ -44,7 +44,7 @@ def compare(home: Path, ours: LineClient) -> None:
             ours.call("read_file", {"path": name})
             pairs = []
             for number in range(rounds):
-                old, new = f"edited = {number};", f"edited = {number + 1};"
+                old, new = f"edited = {number};", f"edited = {number + 1};\n# An inserted line."
                 official = {"path": str(other), "edits": [{"oldText": old, "newText": new}]}
                 mine = timed(ours, "edit_files", {"edits": [change(name, old, new)]})
                 pairs.append((mine, timed(theirs, "edit_file", official)))
