@@ -20,9 +20,7 @@ from counterfoil.cli._parser import Parser
 
 def configure(parser: Parser) -> None:
     parser.add_argument("file", metavar="FILE", help="the snapshot; - for standard input")
-    parser.add_argument(
-        "--session", "--name", dest="name", metavar="NAME", help="another name for the session"
-    )
+    parser.add_argument("--session", dest="name", metavar="NAME", help="another name for the session")
     add_mounts(parser)
     parser.add_argument(
         "--on-drift",
