@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 
-from counterfoil.artifacts.chunks import CHUNK_BYTES, Chunk, checksum, decompress
+from counterfoil.artifacts.chunks import CHUNK_BYTES, Chunk, checksum, decompress, expanded_bytes
 from counterfoil.artifacts.vault import Vault
 from counterfoil.errors import CounterfoilError
 
@@ -51,6 +51,10 @@ class StoredBody(Body):
         return self._chunks(self._start(start, 0, 0), end, batch=(end - start) // CHUNK_BYTES + 2)
 
     def _chunks(self, at: int, end: int, batch: int) -> Iterator[Chunk]:
+        return (Chunk(decompress(data), *offsets) for offsets, data in self.compressed(at, end, batch))
+
+    def compressed(self, at: int, end: int, batch: int) -> Iterator[tuple[tuple[int, int, int], bytes]]:
+        """The chunks from the one that starts `at`, as they are stored, each with its offsets."""
         while at < end:
             batch = min(batch, self._vault.batch_chunks)
             with self._vault.db.read() as tx:
@@ -68,9 +72,8 @@ class StoredBody(Body):
                     raise self._damaged(at, "are missing")
                 if not isinstance(data, bytes) or checksum(offsets, data) != expected:
                     raise self._damaged(at, "fail their checksum")
-                chunk = Chunk(decompress(data), *offsets)
-                at += len(chunk.data)
-                yield chunk
+                at += expanded_bytes(data)
+                yield offsets, data
             batch *= 2  # a page needs a chunk or two; a scan soon gets whole batches
 
     def _start(self, byte: int, char: int, line: int) -> int:

@@ -11,8 +11,9 @@ from typing import IO, Any, Self
 import msgspec
 
 from counterfoil.artifacts.bodies import StoredBody
-from counterfoil.artifacts.chunks import CHUNK_BYTES
+from counterfoil.artifacts.chunks import CHUNK_BYTES, cut
 from counterfoil.artifacts.collecting import collect
+from counterfoil.artifacts.revisions import Earlier
 from counterfoil.artifacts.staging import NewBody
 from counterfoil.artifacts.vault import Vault
 from counterfoil.db import Database, Transaction
@@ -105,7 +106,7 @@ class Catalog:
         self.db, self.tenant, self.limits, self.vault = db, tenant, limits, vault
 
     def new_body(self, pieces: Iterable[bytes]) -> NewBody:
-        return NewBody(self.vault, self.tenant, pieces)
+        return NewBody(self.vault, self.tenant, cut(pieces))
 
     def bodies(self) -> Iterator[StoredBody]:
         """Every published body, whether or not a handle names it."""
@@ -134,10 +135,14 @@ class Catalog:
         lifetime: timedelta | None = None,
         handle: str | None = None,
         is_irreplaceable: bool = False,
+        revises: Earlier | None = None,
         **details: Any,
     ) -> Draft:
         """Take in the bytes, outside any transaction. `details` are label, kind, tool, server and session."""
-        new = NewBody(self.vault, self.tenant, self._within_limit(_pieces(data)), is_irreplaceable)
+        pieces = self._within_limit(_pieces(data))
+        # Fetching chunks from a backend would cost more than compressing them.
+        chunks = revises.recut(b"".join(pieces)) if revises and not self.vault.is_external else cut(pieces)
+        new = NewBody(self.vault, self.tenant, chunks, is_irreplaceable)
         body = new.body
         artifact = Artifact(
             handle=handle or f"cf_{random_name(13)}",

@@ -33,6 +33,10 @@ def decompress(data: bytes) -> bytes:
     return decompressor.decompress(data)
 
 
+def expanded_bytes(compressed: bytes) -> int:
+    return zstandard.frame_content_size(compressed)
+
+
 @dataclass(frozen=True)
 class Chunk:
     """A piece of a body, and how many bytes, characters and line feeds come before it."""
@@ -41,6 +45,7 @@ class Chunk:
     first_byte: int
     first_char: int
     first_line: int
+    compressed: bytes | None = None  # where an earlier body had the same piece
 
     @cached_property
     def text(self) -> str:
@@ -62,10 +67,11 @@ class Compression:
     """Compresses on a second core while the caller does other work. `finish` shares what is left."""
 
     def __init__(self, chunks: Sequence[Chunk], *, is_needed: bool = True) -> None:
-        self._chunks, self._unclaimed = chunks, iter(range(len(chunks)))
-        self._done: list[bytes | None] = [None] * len(chunks)
+        self._done = [chunk.compressed for chunk in chunks]
+        to_do = [at for at, done in enumerate(self._done) if done is None]
+        self._chunks, self._unclaimed = chunks, iter(to_do)
         self._helper: threading.Thread | None = None
-        if is_needed and len(chunks) > 2:  # fewer would not pay for the thread
+        if is_needed and len(to_do) > 2:  # fewer would not pay for the thread
             with suppress(RuntimeError):  # no thread can be started
                 helper = threading.Thread(target=self._work, daemon=True)
                 helper.start()
@@ -88,9 +94,13 @@ def checksum(offsets: tuple[int, int, int], compressed: bytes) -> int:
 
 def cut(pieces: Iterable[bytes]) -> Iterator[Chunk]:
     """The same chunks for the same bytes, however they arrive."""
+    return in_a_row((data, None) for data in _even_pieces(pieces))
+
+
+def in_a_row(pieces: Iterable[tuple[bytes, bytes | None]]) -> Iterator[Chunk]:
     offsets = (0, 0, 0)
-    for data in _even_pieces(pieces):
-        chunk = Chunk(data, *offsets)
+    for data, compressed in pieces:
+        chunk = Chunk(data, *offsets, compressed)
         offsets = chunk.end
         yield chunk
 
@@ -104,7 +114,7 @@ def _even_pieces(pieces: Iterable[bytes]) -> Iterator[bytes]:
         if held_bytes > CHUNK_BYTES:
             data, start = b"".join(held), 0
             while len(data) - start > CHUNK_BYTES:
-                end = _character_edge(data, start + CHUNK_BYTES)
+                end = character_edge(data, start + CHUNK_BYTES)
                 yield data[start:end]
                 start = end
             held, held_bytes = [data[start:]], len(data) - start
@@ -112,5 +122,5 @@ def _even_pieces(pieces: Iterable[bytes]) -> Iterator[bytes]:
         yield b"".join(held)
 
 
-def _character_edge(data: bytes, at: int) -> int:
+def character_edge(data: bytes, at: int) -> int:
     return next((edge for edge in range(at, at - 4, -1) if data[edge] & 0xC0 != 0x80), at)

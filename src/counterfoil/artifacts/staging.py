@@ -5,12 +5,12 @@ staged in short transactions, so that no writer waits on it. The event's transac
 """
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
 from counterfoil.artifacts.bodies import Body, MemoryBody, StoredBody, Tally
-from counterfoil.artifacts.chunks import CHUNK_BYTES, Chunk, Compression, checksum, cut
+from counterfoil.artifacts.chunks import Chunk, Compression, checksum
 from counterfoil.artifacts.collecting import remove, supersede
 from counterfoil.artifacts.vault import Vault
 from counterfoil.db import Transaction
@@ -19,7 +19,6 @@ from counterfoil.limits import MIB
 
 _log = logging.getLogger("counterfoil")
 
-_SMALL_CHUNKS = MIB // CHUNK_BYTES
 _TWIN = "SELECT id FROM bodies WHERE tenant = ? AND sha256 = ?"
 
 
@@ -30,17 +29,20 @@ class NewBody:
     """
 
     def __init__(
-        self, vault: Vault, tenant: str, pieces: Iterable[bytes], is_irreplaceable: bool = False
+        self, vault: Vault, tenant: str, chunks: Iterator[Chunk], is_irreplaceable: bool = False
     ) -> None:
         self._is_irreplaceable = is_irreplaceable
         self._vault, self._db, self._tenant = vault, vault.db, tenant
         self._stager: int | None = None
         self._staged_id: int | None = None
-        chunks = cut(pieces)
-        first = list(islice(chunks, _SMALL_CHUNKS + 1))
+        first: list[Chunk] = []
+        size_bytes = 0
+        while size_bytes <= MIB and (chunk := next(chunks, None)):
+            first.append(chunk)
+            size_bytes += len(chunk.data)
         self.start = first[0].data[:4096] if first else b""
         try:
-            self.body: Body = MemoryBody(first) if len(first) <= _SMALL_CHUNKS else self._stage(first, chunks)
+            self.body: Body = MemoryBody(first) if size_bytes <= MIB else self._stage(first, chunks)
             if first and vault.is_external and self._stager is None:
                 self._stage(first, chunks)
             with self._db.read() as tx:

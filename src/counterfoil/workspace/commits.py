@@ -116,12 +116,12 @@ class Committer:
     def _file(self, change: Change, versions: Versions, plan: Plan, tool: str) -> FileChange:
         place, before, after = change
         is_read = place not in plan.unread
-        is_new = change.is_real and before is not None and tool != "undo_edit"
+        replaced = before if change.is_real and tool != "undo_edit" else None
         return FileChange(
             path=place.path,
             mount=place.prefix,
             location=self._table.location_of(place),
-            after=versions.of(after, place.path, is_new=is_new) if after else None,
+            after=versions.of(after, place.path, replacing=replaced) if after else None,
             before=versions.of(before, place.path) if before else None,
             permits=is_read,
             watched=is_read and tool != "append" and place.prefix not in self._table.live,

@@ -2,7 +2,10 @@
 
 from contextlib import ExitStack, suppress
 
-from counterfoil.artifacts.catalog import Catalog, Draft
+from counterfoil.artifacts.bodies import StoredBody
+from counterfoil.artifacts.catalog import Artifact, Catalog, Draft
+from counterfoil.artifacts.chunks import CHUNK_BYTES
+from counterfoil.artifacts.revisions import Earlier
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.journal import Journal
@@ -29,11 +32,14 @@ class Versions:
         self._catalog, self._journal, self._stack = catalog, journal, stack
         self._drafts: dict[str, Draft] = {}
 
-    def of(self, content: Content, path: str, *, is_new: bool = False) -> Version:
-        """Content that `is_new` is not looked for, which saves hashing it twice."""
-        handle = None if is_new else self._known(content.sha256)
+    def of(self, content: Content, path: str, *, replacing: Content | None = None) -> Version:
+        """Content that is `replacing` another is not looked for, which saves hashing it twice."""
+        handle = None if replacing else self._known(content.sha256)
         if handle is None:
-            draft = self._catalog.draft(content.data, kind="file", label=path, session=self._journal.name)
+            earlier = self._earlier(replacing) if replacing else None
+            draft = self._catalog.draft(
+                content.data, revises=earlier, kind="file", label=path, session=self._journal.name
+            )
             self._stack.enter_context(draft)
             sha256 = content.sha256 if content.is_link else draft.artifact.sha256
             handle = self._drafts.setdefault(sha256, draft).handle
@@ -42,14 +48,21 @@ class Versions:
         return Version(sha256=sha256, handle=handle, is_link=content.is_link, mode=content.mode)
 
     def _known(self, sha256: str) -> str | None:
-        """A handle of this session that still holds just these bytes."""
         if sha256 in self._drafts:
             return self._drafts[sha256].handle
+        return stored[0].handle if (stored := self._stored(sha256)) else None
+
+    def _earlier(self, content: Content) -> Earlier | None:
+        stored = self._stored(content.sha256) if len(content.data) > CHUNK_BYTES else None
+        return Earlier(stored[1], content.data) if stored else None
+
+    def _stored(self, sha256: str) -> tuple[Artifact, StoredBody] | None:
+        """An artifact of this session that still holds just these bytes."""
         with self._journal.folded(History) as history:
             handle = history.handles.get(sha256)
         with suppress(CounterfoilError):
-            if handle and self._catalog.open(handle)[0].sha256 == sha256:
-                return handle
+            if handle and (stored := self._catalog.open(handle))[0].sha256 == sha256:
+                return stored
         return None
 
     def publish(self, tx: Transaction) -> None:
