@@ -16,7 +16,7 @@ def listen(host: str = "127.0.0.1", port: int = 0) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4, where a name has both
-        listener = socket.create_server(address[:2], family=family, backlog=512)  # type: ignore[arg-type]
+        listener = socket.create_server(address[:2], family=family, backlog=512)
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (")[0]
         raise CounterfoilError(
