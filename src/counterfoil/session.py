@@ -71,6 +71,7 @@ class Session:
     @property
     def position(self) -> int:
         """How many events the session holds."""
+        self._ledger.deliveries.flush()  # or it could move with no other writer
         with self._ledger.db.read() as tx:
             return self._journal.head(tx)
 
@@ -134,6 +135,7 @@ class Session:
         self, *, after: int = 0, until: int | None = None, kinds: Collection[str] | None = None
     ) -> Iterator[Event]:
         """The events past position `after`, up to and including `until`."""
+        self._ledger.deliveries.flush()
         return public_events(self._journal, after, until, kinds)
 
     def call(
@@ -287,6 +289,7 @@ class Session:
         """Write the session and its artifacts into one private file, which `Store.restore` reads anywhere."""
         from counterfoil.upkeep.snapshots.taking import snapshot
 
+        self._ledger.deliveries.flush()
         with self._gate.operation("snapshot", self.name):
             return snapshot(self._ledger, self._journal, file, quoted=not self.policy.own_handles_only)
 

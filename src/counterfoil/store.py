@@ -56,8 +56,7 @@ class Store:
 
     def close(self) -> None:
         if not self._is_borrowed:
-            self._ledger.catalog.vault.close()
-            self._ledger.db.close()
+            self._ledger.close()
 
     def authenticate(self, token: str | None) -> "Store":
         """The store as a token's holder may use it. It shares this one's connections, and closes with it."""

@@ -117,11 +117,12 @@ def _nearest_builtin(item: Any) -> Any:
 
 def digest(*parts: Any) -> bytes:
     """16 bytes that are equal for equal plain values, whatever their key order, and for 1 and 1.0."""
-    canonical = json.dumps(_whole_numbers(parts), sort_keys=True, separators=(",", ":"), default=_bytes_form)
-    return hashlib.sha256(canonical.encode()).digest()[:16]
+    return hashlib.sha256(_canonical.encode(_whole_numbers(parts)).encode()).digest()[:16]
 
 
 def _whole_numbers(value: Any) -> Any:
+    if type(value) is str:
+        return value
     if isinstance(value, dict):
         return {name: _whole_numbers(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -131,6 +132,9 @@ def _whole_numbers(value: Any) -> Any:
 
 def _bytes_form(data: bytes) -> dict[str, str]:
     return {"\x00bytes": data.hex()}
+
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_bytes_form)
 
 
 class _Escaped:

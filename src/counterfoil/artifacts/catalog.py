@@ -1,6 +1,5 @@
 """Handles: the names under which a tenant's bodies are handed out, each with what is known of its source."""
 
-import base64
 import re
 import secrets
 from collections.abc import Iterable, Iterator
@@ -23,6 +22,7 @@ from counterfoil.values import pack, to_bytes, unpack
 
 HANDLE = re.compile(r"cf_[a-z0-9]{13,}")
 TEXT, JSON, BINARY = "text/plain", "application/json", "application/octet-stream"
+_BASE_32 = b"abcdefghijklmnopqrstuvwxyz234567" * 8  # a character for each value of a byte
 
 Data = str | bytes | bytearray | memoryview | IO[bytes] | IO[str] | Iterable[bytes] | Iterable[str]
 
@@ -50,7 +50,7 @@ DETAILS = ("content_type", "label", "kind", "tool", "server", "session")
 
 
 def random_name(chars: int) -> str:
-    return base64.b32encode(secrets.token_bytes(chars))[:chars].decode().lower()
+    return secrets.token_bytes(chars).translate(_BASE_32).decode()
 
 
 def moment(at_ms: int) -> datetime:

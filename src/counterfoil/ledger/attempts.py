@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 from counterfoil.artifacts.catalog import Data, moment
 from counterfoil.errors import CounterfoilError, Suspend
 from counterfoil.ledger import wording
-from counterfoil.ledger.events import Delivered, Intent, Output, Settled, Status, Suspended
+from counterfoil.ledger.events import Intent, Output, Settled, Status, Suspended
 from counterfoil.ledger.interruptions import is_interruption
 from counterfoil.ledger.journal import Journal, Writer
 from counterfoil.ledger.outputs import Content, Outputs, Stub
@@ -63,7 +64,7 @@ class Attempt:
         state: Start | Result,
         to_deliver: CallRow | None = None,
     ) -> None:
-        self._ledger, self._journal, self._request = ledger, journal, request
+        self._ledger, self._journal, self._request, self._owner = ledger, journal, request, owner
         self._let_go = weakref.finalize(self, ledger.db.owners.release, owner)
         self._start = state if isinstance(state, Start) else None
         self._is_open = self._start is not None  # nothing has been recorded since the intent
@@ -205,12 +206,10 @@ class Attempt:
         """Say that `result` has reached its reader. Until then, an identical write may be given it."""
         journal, self._deliver_in = self._deliver_in, None
         if journal:
-            with suppress(CounterfoilError):
-                journal.change(self._mark_delivered, synced=False)
-
-    def _mark_delivered(self, writer: Writer) -> None:
-        writer.tx.allow_loss()  # a lost mark costs one needless replay, and never a repeated effect
-        writer.append(Delivered(refs=[self.key]))
+            self._let_go.detach()  # the mark holds the call from here on
+            self._ledger.deliveries.mark(
+                journal, self.key, partial(self._ledger.db.owners.release, self._owner)
+            )
 
     def release(self) -> None:
         """Let go of the call. If it has not ended, its outcome is unknown."""

@@ -71,7 +71,8 @@ def _step(
     owner = ledger.db.owners.claim()
     try:
         # A read can be repeated, so a power loss may take its intent.
-        decided = journal.change(
+        decided = ledger.deliveries.along_with(
+            journal,
             lambda writer: _decide(ledger, writer, request, find(writer, awaited), owner, reconciled),
             synced=request.effect != "read",
         )

@@ -10,6 +10,7 @@ from counterfoil.artifacts.vault import Vault
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import records
+from counterfoil.ledger.deliveries import Deliveries
 from counterfoil.ledger.events import Opened
 from counterfoil.ledger.journal import Journal
 from counterfoil.limits import Limits
@@ -50,6 +51,13 @@ class Ledger:
         self._journals: weakref.WeakValueDictionary[int, Journal] = weakref.WeakValueDictionary()
         self._warm: deque[Journal] = deque(maxlen=_WARM_SESSIONS)  # keeps their folds between uses
         self._others: dict[str, Ledger] = {}
+        self.deliveries = Deliveries()
+
+    def close(self) -> None:
+        for ledger in (self, *self._others.values()):
+            ledger.deliveries.flush()
+        self.catalog.vault.close()
+        self.db.close()
 
     def of_tenant(self, tenant: str) -> "Ledger":
         """Another tenant's part of the same store, kept so that its folds last from request to request."""
