@@ -95,7 +95,7 @@ def test_a_send_that_times_out_and_then_succeeds_gives_its_retry_the_late_result
         return "receipt 7"
 
     script = Script([("send", {})], lambda _: may_end.set() or [("send", {})], "Done.")
-    run(script, [Tool(send, timeout=1)])
+    run(script, [Tool(send, timeout=3)])
     told, retried = script.results
     assert ("is unknown" in told, retried.endswith("receipt 7"), sent) == (True, True, [1])
 

@@ -120,6 +120,7 @@ def test_a_megabyte_is_stubbed_and_the_model_finds_a_line_in_it(start):
     assert_records_agree(agent)
 
 
+@pytest.mark.parametrize("framework", ["openai-agents", "langgraph", "pydantic-ai"])
 @pytest.mark.parametrize("saves_in", [None])
 def test_two_hundred_steps_are_pruned_and_every_request_is_valid(start):
     def read_page(number: int) -> str:

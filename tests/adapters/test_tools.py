@@ -12,13 +12,21 @@ import counterfoil
 from counterfoil import Policy
 from tests.support.chat import results_in, says
 from tests.support.crashes import die
-from tests.support.frameworks import PAUSED, calls, steps
+from tests.support.frameworks import FRAMEWORKS, PAUSED, calls, steps
 from tests.support.frameworks.doubles import PNG_URL, Stop, stop
 from tests.support.frameworks.kills import MAIL, PAY, after_the_effect, killed
 
 PAYS = steps([PAY], "Done.")
+by_hand_too = pytest.mark.parametrize("framework", FRAMEWORKS)
 
 
+@pytest.fixture(params=["openai-agents", "langgraph", "pydantic-ai"])
+def framework(request):
+    """A graph that is built by hand guards its tools with the same code as `create_agent`."""
+    return request.param
+
+
+@by_hand_too
 def test_a_streamed_run_is_recorded_and_resumes(start, shop):
     killed(lambda: start(steps([PAY], lambda _: die())).run(stream=True))
     agent = start(PAYS)
@@ -27,6 +35,7 @@ def test_a_streamed_run_is_recorded_and_resumes(start, shop):
     assert (again.run(stream=True), "".join(again.streamed), again.requests) == ("Done.", "Done.", [])
 
 
+@by_hand_too
 def test_a_streamed_answer_ends_its_turn(start, shop):
     agent = start(PAYS)
     assert [agent.run(stream=True), agent.run(stream=True), shop.effects] == [
@@ -36,6 +45,7 @@ def test_a_streamed_answer_ends_its_turn(start, shop):
     ]
 
 
+@by_hand_too
 def test_sync_and_async_tools_run_together_and_know_their_keys(start, store):
     both_running = threading.Barrier(2, timeout=60)
 
@@ -123,6 +133,7 @@ def test_a_synchronous_tool_that_outlasts_its_cancelled_run_gives_the_next_its_o
     assert ("paid late" if status == "completed" else "division by zero") in results_in(agent.requests[-1])[0]
 
 
+@by_hand_too
 def test_a_failed_write_does_not_run_again_when_the_same_process_resumes(start, shop):
     shop.after["pay"] = lambda: 1 / 0
     agent = start(steps([PAY], stop))
@@ -227,6 +238,7 @@ def test_the_model_may_settle_a_call_if_the_policy_allows(start, shop):
     assert shop.effects == ["paid 5"] * 2
 
 
+@by_hand_too
 def test_an_approval_that_was_given_is_not_asked_for_again_after_a_kill(start, shop, tmp_path):
     def build(last):
         return start(steps([MAIL], last), needs_approval=("mail",), saves_in=tmp_path)
@@ -236,6 +248,7 @@ def test_an_approval_that_was_given_is_not_asked_for_again_after_a_kill(start, s
     assert (build("Done.").run(), shop.effects) == ("Done.", ["mailed ann"])
 
 
+@by_hand_too
 def test_the_file_tools_edit_once_across_a_kill(start, tmp_path):
     (repo := tmp_path / "repo").mkdir()
     (repo / "list.txt").write_text("one\n")
@@ -292,6 +305,7 @@ def test_arguments_that_were_cut_off_run_nothing_and_leave_every_request_valid(s
     assert (agent.run(), shop.effects) == ("Done.", ["paid 5"])
 
 
+@by_hand_too
 def test_an_agents_own_recall_keeps_its_name(start):
     def recall() -> str:
         return "my own"
@@ -307,6 +321,7 @@ def test_a_wrong_handle_is_answered_and_does_not_end_the_run(start):
     assert "cf_0000000000000" in results_in(agent.requests[-1])[0]
 
 
+@by_hand_too
 def test_old_arguments_are_archived_in_what_is_sent(start):
     def save(text: str) -> str:
         return "saved"
@@ -333,6 +348,7 @@ def test_an_old_image_is_archived_and_recalled_as_an_image(start):
 
 
 @pytest.mark.parametrize("effect", ["write", "idempotent"])
+@by_hand_too
 def test_a_sub_agent_in_a_tool_has_its_own_session_and_repeats_nothing(start, shop, store, effect):
     def build(**place):
         async def delegate() -> str:

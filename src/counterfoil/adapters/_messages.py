@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -31,7 +31,7 @@ class Entry:
         return marks_of(self.message)
 
     def showing(self, message: Message, *, is_error: bool = False) -> Self:
-        return replace(self, message=message, is_changed=True, is_error=is_error)
+        return type(self)(message, self.native, self.id, is_error, is_changed=True)
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,8 @@ class Request:
 
     def _unsaved(self, after: Node | None, until: int, present: set[Node | None]) -> list[tuple[Node, Entry]]:
         between = self._record.nodes[self._order[after] + 1 if after else 0 : until]
+        if not between:
+            return []
         missing = [node for node in between if node not in present and not node.is_dropped]
         if after and after.is_reply and not any(node.asks for node in missing):
             # Only talk lies between, which a user may have taken back by editing a message.
@@ -69,6 +71,8 @@ class Request:
                 entry = entry.showing(result(id, shown.results[id]), is_error=asks[id].status != "completed")
             entries.append(entry)
         answered = {entry.message["tool_call_id"] for entry in results}
+        if answered >= shown.results.keys():
+            return entries
         return entries + [
             Entry(result(id, shown.results[id]), is_error=asks[id].status != "completed")
             for id, _, _ in calls_in(reply.message)
@@ -78,6 +82,8 @@ class Request:
     def _outranks(self, shown: Content, ask: Ask, entry: Entry) -> bool:
         """Whether the view's result must be sent. Others may have edited the framework's, so mostly not."""
         given, output = entry.message["content"], ask.output or {}
+        if shown == given:
+            return False
         if ask.status == "unknown" or ask.was_in_doubt:
             return text_of(shown) not in text_of(given)
         # The view shows a recalled image apart from its result, so there only the text can tell.

@@ -1,6 +1,7 @@
 """One small agent, built on each real framework. Only its model is scripted."""
 
 import asyncio
+import gc
 import inspect
 import json
 import os
@@ -42,6 +43,8 @@ def warm(framework):
         return "seen"
 
     agent_class(framework)(script=steps([("look", {})], "Done."), tools=[look]).run()
+    gc.collect()
+    gc.freeze()  # or each full collection walks the framework, and in a forked process copies it
     return agent_class(framework)
 
 

@@ -19,7 +19,7 @@ _LOCAL_CALLS = {
     "computer_call": ("computer", "action"),
 }
 _ANSWERS = {f"{kind}_output" for kind in _LOCAL_CALLS}
-_ASIDES = {"mcp_approval_response", "item_reference", "compaction"}
+_NOT_BY_MODEL = _ANSWERS | {"mcp_approval_response", "item_reference", "compaction"}
 _TEXT_ANSWERS = ("function_call_output", "custom_tool_call_output")
 
 
@@ -34,8 +34,7 @@ def read(items: str | list[Any]) -> list[Entry]:
 
 
 def _is_by_model(item: Item) -> bool:
-    kind = item.get("type")
-    return item["role"] == "assistant" if "role" in item else kind not in _ANSWERS | _ASIDES
+    return item["role"] == "assistant" if "role" in item else item.get("type") not in _NOT_BY_MODEL
 
 
 def entry_of(items: list[Item]) -> Entry:
@@ -125,13 +124,13 @@ def _item(entry: Entry) -> Item:
 
 
 def _reply(entry: Entry) -> list[Item]:
+    if entry.native is not None and not entry.is_changed:
+        return list(entry.native)
     calls = chat.calls_in(entry.message)
     if entry.native is None:
         text = chat.text_of(entry.message["content"] or "")
         said = [{"role": "assistant", "content": text}] if text or not calls else []
         return said + [_function_call(*call) for call in calls]
-    if not entry.is_changed:
-        return list(entry.native)
     shown = {id: {"arguments": arguments} for id, _, arguments in calls}
     return [
         item | shown.get(item["call_id"], {}) if item.get("type") == "function_call" else item
