@@ -21,7 +21,7 @@ from tests.support.dialects import (
     text_block,
     transitions,
 )
-from tests.support.providers import Bill, check
+from tests.support.providers import Bill, check, tokens
 
 PLAIN = {"prune_over_tokens": 100, "keep_turns": 1}
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 8
@@ -243,7 +243,7 @@ def test_stale_results_go_at_once_when_usage_shows_that_nothing_is_cached(start)
             session.add(message | {"usage": usage}, *results(session.format, (f"c{number}", output(number))))
         return sum(map(is_stub, results_in(session.view())))
 
-    assert (pruned_when_provider_reads(8_000), pruned_when_provider_reads(0)) == (0, 4)
+    assert (pruned_when_provider_reads(8_000), pruned_when_provider_reads(0)) == (0, 3)
 
 
 @pytest.mark.parametrize(
@@ -313,3 +313,19 @@ def test_a_large_output_of_the_providers_shell_is_first_shown_as_a_preview(store
     assert len(shown) <= 4_000
     assert "output 0, line 1\n" in shown
     assert stored(store, shown) == output(0, 60_000)
+
+
+@pytest.mark.sqlite
+def test_one_stray_cache_miss_does_not_start_a_rewrite_at_every_step(start):
+    session, bill, sent = start(), Bill(0.1), []
+    for number in range(60):
+        view = session.view()
+        bill.charge(view)
+        hit = max((tokens(old) for old in sent if view[: len(old)] == old), default=0)
+        cached = {"cached_tokens": 0 if number == 10 else round(hit)}
+        usage = {"prompt_tokens": round(tokens(view)), "prompt_tokens_details": cached}
+        (message,) = reply("openai-chat", (f"c{number}", "run", {"n": number}), text=output(number, 600))
+        session.add(message | {"usage": usage}, *results("openai-chat", (f"c{number}", output(number))))
+        sent.append(view)
+
+    assert bill.cost < session.steps()[-1].total_unpruned_cost

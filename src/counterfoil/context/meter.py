@@ -74,8 +74,12 @@ class Meter:
             self._cold_after_ms = math.inf
 
     def is_cold(self, now_ms: int) -> bool:
-        """Whether the session has been idle for as long as last made the cache miss."""
-        return now_ms - self.sent[-1].at_ms >= self._cold_after_ms
+        """Whether the session has been idle for as long as last made the cache miss.
+
+        Not straight after a rewrite: if every request were rewritten, none could show the cache to be back.
+        """
+        last = self.sent[-1]
+        return last.cached >= _SMALLEST_CACHED_SIZE and now_ms - last.at_ms >= self._cold_after_ms
 
     def tokens(self, size: int) -> int:
         """A request's tokens. Reports add what the view does not hold, and correct the rate, upwards only."""
