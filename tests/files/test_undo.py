@@ -108,3 +108,14 @@ def test_a_file_that_became_a_directory_is_brought_back_one_receipt_at_a_time(wo
     for receipt in reversed(receipts):
         workspace.undo(receipt)
     assert tree(root) == {"config": b"x"}
+
+
+def test_a_write_that_changed_nothing_does_not_stand_in_the_way(workspace, given, root):
+    given({"same": "a", "other": "a"})
+    idle = workspace.write("same", "a")
+    workspace.write("other", "b")
+    (root / "same").write_text("a person's")
+    workspace.undo()
+    assert workspace.undo(idle.receipt).replayed
+    workspace.undo(workspace.write("other", "a").receipt)
+    assert tree(root) == {"same": b"a person's", "other": b"a"}

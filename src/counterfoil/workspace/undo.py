@@ -32,7 +32,8 @@ class Undoer:
             steps: dict[Place, list[FileChange]] = {}
             for target in targets:
                 for file in target.intent.files:
-                    steps.setdefault(self._place(file), []).append(file)
+                    if len(set(file.hashes)) > 1:  # or else there is nothing to reverse, whatever came later
+                        steps.setdefault(self._place(file), []).append(file)
             with self.committer.owning() as owner, self.committer.locked(steps):
                 ids = [target.id for target in targets]
                 if ids != [target.id for target in self._targets(receipt)]:
