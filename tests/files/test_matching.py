@@ -72,6 +72,7 @@ def test_a_file_with_a_second_hard_link_is_refused_with_the_reason(workspace, gi
         ("all:\n\tcc main.c\n", "all:\n    cc main.c", "1 tab where `old` has 4 spaces"),
         ("all:\n\tcc main.c\n", "    cc main.c", "1 tab where `old` has 4 spaces"),
         ("say(“hi”)\n", 'say("hi")', "U+201C LEFT DOUBLE QUOTATION MARK"),
+        ("cafe\u0301 = 1\n", "caf\xe9 = 1", "U+0301 COMBINING ACUTE ACCENT where `old` has U+00E9"),
         ("x = 1\ntimeout = 30\n", "timeout = 60", "timeout = 30"),
         ("x = 1\n", "nothing of the kind", "Nothing in the file is like it"),
     ],

@@ -136,6 +136,10 @@ def _described(rest: str) -> str:
         return listed(counted(count, "tab" if blank == "\t" else "space") for blank, count in kinds)
     if "\udc80" <= rest[0] <= "\udcff":
         return f"the byte 0x{ord(rest[0]) & 0xFF:02X}, which is not UTF-8 and cannot be matched,"
-    if not (rest[0].isascii() and rest[0].isprintable()):
-        return f"U+{ord(rest[0]):04X} {unicodedata.name(rest[0], '')}".strip()
-    return strict_json(rest[:30])
+    if rest[1:] and unicodedata.combining(rest[1]):  # it looks just like the composed letter
+        return f"{_named(rest[0])} and {_named(rest[1])}"
+    return strict_json(rest[:30]) if rest[0].isascii() and rest[0].isprintable() else _named(rest[0])
+
+
+def _named(character: str) -> str:
+    return f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
