@@ -178,5 +178,6 @@ def remove_directory_if_empty(directory: int, name: str) -> None:
     try:
         os.rmdir(name, dir_fd=directory)
     except OSError as error:
-        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ENOTDIR):
+        must_stay = (errno.ENOTEMPTY, errno.EEXIST, errno.EACCES, errno.EPERM, errno.EBUSY)
+        if error.errno not in (*must_stay, errno.ENOENT, errno.ENOTDIR):
             raise
