@@ -238,7 +238,10 @@ def test_the_commands_move_a_session_through_a_file_or_a_pipe(session, location,
     )
     ran = cli("restore", tmp_path / "file", "--mount", f"/repo={repo}", "--json", store=other.location)
     assert (ran.json["session"], ran.json["warnings"]) == ("test", [])
-    piped = cli("snapshot", "test", "-", store=location).stdout
+    session.child("reviewer")
+    ran = cli("snapshot", "test", "-", store=location)
+    piped = ran.stdout
+    assert "snapshots of their own: test/reviewer." in ran.err
     assert (
         "/repo are unchecked" in cli("restore", "-", "--session", "b", stdin=piped, store=other.location).err
     )

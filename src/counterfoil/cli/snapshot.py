@@ -33,6 +33,9 @@ def snapshot(
         parser.error("a snapshot is not text; name a file, or redirect the output")
     with open_existing(location, tenant) as store, progress("Writing the snapshot"):
         report = store.session(session, create=False).snapshot(target)
+        children = sorted(each.name for each in store.sessions() if each.name.startswith(f"{session}/"))
+    if children:
+        note(f"Its child sessions need snapshots of their own: {one_line(', '.join(children))}.")
     if report.unchecked:
         note(f"Changes cannot be detected under {one_line(', '.join(report.unchecked))}.")
     if isinstance(target, str) and as_json:
