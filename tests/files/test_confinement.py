@@ -156,3 +156,29 @@ def test_an_option_of_the_wrong_kind_is_refused(workspace):
         == "invalid_arguments"
     )
     assert refusal(workspace.list, glob=7) == refusal(workspace.tools, "other") == "invalid_arguments"
+
+
+def test_a_tilde_is_the_home_directory_and_never_makes_one(workspace, root, monkeypatch):
+    monkeypatch.setenv("HOME", str(root.parent))
+    assert refusal(workspace.write, "~/notes", "x") == "outside_root"
+    workspace.write("~/root/notes", "x")
+    assert tree(root) == {"notes": b"x"}
+    fill(root, {"~/odd": "y"})
+    assert [workspace.read(path) for path in workspace.list()] == [b"y", b"x"]
+
+
+@pytest.mark.parametrize("destination", ["d", "d/", "new/"])
+def test_a_move_into_a_directory_is_told_the_whole_path(workspace, given, root, destination):
+    given({"f": "x", "d/g": "y"})
+    reply = workspace.call("move_file", {"source": "f", "destination": destination})
+    assert (reply.code, tree(root)) == ("is_directory", {"f": b"x", "d/g": b"y"})
+    workspace.call(**reply.next_action)
+    assert tree(root) == {f"{destination.rstrip('/')}/f": b"x", "d/g": b"y"}
+
+
+def test_a_directory_may_be_named_with_a_slash_and_the_wrong_kind_is_explained(workspace, given, root):
+    given({"d/f": "x"})
+    assert [workspace.move("d/", "e/").replayed for _ in range(2)] == [False, True]
+    (root / "empty").mkdir()
+    assert "no file to move" in workspace.call("move_file", {"source": "empty", "destination": "x"}).text
+    assert "read_file" in workspace.call("list_files", {"path": "e/f"}).text

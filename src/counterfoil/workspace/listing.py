@@ -43,6 +43,9 @@ def walk(table: MountTable, start: Place, glob: str | None) -> Iterator[tuple[Pl
         try:
             entries = _entries(table, directory)
         except Refusal as refusal:
+            if directory is start and refusal.code == "not_a_directory":
+                message = f"{start.shown} is not a directory. Name one, or read a file with read_file."
+                raise Refusal("invalid_input", "not_a_directory", message) from None
             if directory is start or refusal.reply.retryable:
                 raise table.hiding_the_store(refusal, directory) from refusal.__cause__
             continue

@@ -1,5 +1,6 @@
 """What each kind of edit asks for, and what it would make of the files as they are. Nothing here writes."""
 
+import posixpath
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
@@ -135,7 +136,9 @@ def _edit_summary(revisions: Mapping[Place, Revision]) -> str:
     return f"Edited {names} ({counted(places, 'replacement')}).\n{diffs.shortened(rows)}"
 
 
-def moving(source: Place, destination: Place, tree: Tree | None, table: MountTable) -> Proposal:
+def moving(
+    source: Place, destination: Place, tree: Tree | None, table: MountTable, *, names_directory: bool
+) -> Proposal:
     if within(destination.path, source.path) is not None:
         message = f"{source.shown} cannot be moved onto or into itself. Name another destination."
         raise Refusal("invalid_input", "invalid_arguments", message)
@@ -148,6 +151,8 @@ def moving(source: Place, destination: Place, tree: Tree | None, table: MountTab
 
     def plan(files: Files) -> Plan:
         arriving = [Change(new, None, _existing(old, files[old])) for old, new in moves.items()]
+        if names_directory and not tree:
+            raise into_directory(source, destination)
         if taken := [new.shown for new in moves.values() if files[new]]:
             message = f"{taken[0]} exists. Nothing was moved. Delete it first, or choose another name."
             raise Refusal("conflict", "already_exists", message)
@@ -158,6 +163,16 @@ def moving(source: Place, destination: Place, tree: Tree | None, table: MountTab
     must_read, carried = ([], tree.files) if tree else ([source], [])
     return Proposal(
         "move_file", [source.path, destination.path], [*moves, *moves.values()], must_read, plan, carried
+    )
+
+
+def into_directory(source: Place, directory: Place) -> Refusal:
+    whole = posixpath.normpath(posixpath.join(directory.shown, posixpath.basename(source.path)))
+    return Refusal(
+        "invalid_input",
+        "is_directory",
+        f"{directory.shown} names a directory. Nothing was moved. Give the whole new path, such as {whole}.",
+        next_action=action("move_file", source=source.shown, destination=whole),
     )
 
 

@@ -19,6 +19,8 @@ from counterfoil.workspace.replies import Refusal, action, listed
 
 Location = str | os.PathLike[str]
 
+_HOME = "~/"
+
 
 @dataclass(frozen=True)
 class Place:
@@ -107,13 +109,17 @@ class MountTable:
 
     def shown(self, path: str) -> str:
         relative = within(path, self.home)
-        return path if relative is None else relative or "."
+        if relative is None:
+            return path
+        return f"./{relative}" if relative.startswith(_HOME) else relative or "."
 
     def absolute(self, path: Location) -> str:
         text = os.fspath(path) if isinstance(path, os.PathLike) else path
         if not is_path(text):
             message = f"{str(text)[:80]!a} is not a path. Give one such as src/app.py."
             raise Refusal("invalid_input", "bad_path", message)
+        if text.startswith(_HOME):  # or a write would make a directory named ~
+            text = posixpath.expanduser(text)
         names: list[str] = []
         for name in posixpath.join(self.home, text).split("/"):
             if name == ".." and not names:

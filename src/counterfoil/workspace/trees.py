@@ -42,6 +42,14 @@ def tree_at(table: MountTable, top: Place, most_files: int) -> Tree | None:
     return Tree(files, {"removes": [table.location_of(each) for each in directories], "drops": top.path})
 
 
+def is_directory(table: MountTable, place: Place) -> bool:
+    try:
+        table.read(place)
+    except Refusal as refusal:
+        return refusal.code == "is_directory"
+    return False
+
+
 def too_many_files(most: int, instead: str) -> Refusal:
     message = f"One call may change {most} files, and {instead}. Nothing was written. Split the call."
     return Refusal("invalid_input", "too_many_files", message)

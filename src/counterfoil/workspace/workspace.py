@@ -20,7 +20,7 @@ from counterfoil.workspace.replies import Refusal, Reply
 from counterfoil.workspace.session_files import SessionFiles
 from counterfoil.workspace.table import Location, MountTable, Place
 from counterfoil.workspace.tools import Arguments as ParsedCall
-from counterfoil.workspace.trees import too_many_files, tree_at
+from counterfoil.workspace.trees import is_directory, too_many_files, tree_at
 from counterfoil.workspace.undo import Undoer
 
 Edits = Sequence[Mapping[str, Any]]
@@ -95,7 +95,17 @@ class Workspace:
         """Move a file, a link or a directory's files to paths that are free."""
         old, new = (self._find(path, follow=False, write=True) for path in (source, destination))
         tree = tree_at(self._table, old, self._ledger.limits.edit_files)
-        return self._editor.run(plans.moving(old, new, tree, self._table), key, verify)
+        proposal = plans.moving(old, new, tree, self._table, names_directory=str(destination).endswith("/"))
+        try:
+            return self._editor.run(proposal, key, verify)
+        except Refusal as refusal:
+            if refusal.code != "is_directory" or tree:
+                raise
+        if is_directory(self._table, old):
+            raise Refusal(
+                "invalid_input", "is_directory", f"{old.shown} is a directory with no file to move."
+            )
+        raise plans.into_directory(old, new)
 
     def delete(
         self, path: Location, *, recursive: bool = False, key: str | None = None, verify: str | None = None
