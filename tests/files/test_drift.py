@@ -189,3 +189,39 @@ def test_the_same_change_is_told_again_once_the_session_has_dealt_with_it(store,
         workspace.write("f", "mine", key=str(told))
         fill(root, {"f": "theirs"})
         assert len(store.session("test").view()) == told
+
+
+@pytest.mark.parametrize(("link", "path", "rest"), [("now", "now/f", ""), ("f", "f", "/f")])
+def test_a_link_that_now_leads_elsewhere_is_drift(session, workspace, root, link, path, rest):
+    def point(version):
+        (root / link).unlink(missing_ok=True)
+        (root / link).symlink_to(version + rest)
+
+    fill(root, {"v1/f": "one\n", "v2/f": "two\n"})
+    point("v1")
+    workspace.read(path)
+    workspace.write(path, "own\n")
+    assert session.drift() == []
+    fill(root, {"v1/f": "theirs\n"})
+    assert kinds(session.drift()) == {"/repo/v1/f": "modified"}
+    workspace.read(path)
+    point("v2")
+    [moved] = session.drift()
+    assert moved.path == f"/repo/{path}" and moved.diff.endswith("-theirs\n+two")
+    workspace.read(path)
+    assert session.drift() == []
+    point("v3")
+    assert kinds(session.drift()) == {f"/repo/{path}": "deleted"}
+    workspace.delete(link)
+    assert session.drift() == []
+
+
+def test_a_link_that_a_copy_has_replaced_is_watched_as_a_file(session, workspace, root):
+    (fill(root, {"real": "x"}) / "f").symlink_to("real")
+    workspace.read("f")
+    (root / "f").unlink()
+    fill(root, {"f": "x"})
+    assert session.drift() == []
+    (root / "f").unlink()
+    assert kinds(session.accept_drift()) == {"/repo/f": "deleted"}
+    assert session.drift() == []

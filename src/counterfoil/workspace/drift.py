@@ -111,7 +111,9 @@ class Surveyor:
         now = None
         if live is None or entry.handle:
             try:
-                now = table.read(table.find(path))
+                if (place := table.find(path)).path == entry.leads_to:
+                    return None  # the link is as it was, and the file speaks for itself
+                now = table.read(place)
                 sha256, kind = hash_of(now), "modified" if now else "deleted"
             except Refusal as refusal:
                 if refusal.reply.retryable:

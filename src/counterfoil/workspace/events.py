@@ -50,6 +50,7 @@ class FileRead(Event, frozen=True, kw_only=True):
     revision: str | None = None
     handle: str | None = None
     watched: bool = True  # or else it leaves no fingerprint
+    leads_to: str | None = None  # for a path with a link in it: the file, which has a read of its own
 
     def handles(self) -> Iterable[str]:
         return [self.handle] if self.handle else ()
@@ -105,6 +106,7 @@ class FileChange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     after: Version | None = None
     permits: bool = True  # or else the session has not seen all of `after`
     watched: bool = True  # or else it leaves no fingerprint
+    leads_to: str | None = None  # for a path with a link in it: the file, which has a read of its own
 
     @property
     def hashes(self) -> tuple[str | None, str | None]:

@@ -15,6 +15,7 @@ class Watched(NamedTuple):
     fingerprint: Fingerprint
     mount: str | None  # None for a path on local disk that another tool read
     handle: str | None = None
+    leads_to: str | None = None  # for a path with a link in it
 
 
 class Fingerprints(Fold):
@@ -45,7 +46,7 @@ class Fingerprints(Fold):
                     self.missed.add(event.path)
                 elif event.watched:
                     seen = Fingerprint(event.sha256, event.token, event.revision)
-                    self._set(event.path, Watched(seen, event.mount, event.handle))
+                    self._set(event.path, Watched(seen, event.mount, event.handle, event.leads_to))
             case events.FileWritten():
                 self._drop_tree(event.path, event.mount)
             case events.EditIntent():
@@ -81,7 +82,7 @@ class Fingerprints(Fold):
 
     def _accept(self, event: events.DriftAccepted) -> None:
         for path, sha256 in event.sha256.items():
-            if sha256 and path in self.entries:
+            if sha256 and path in self.entries and not self.entries[path].leads_to:
                 self.entries[path] = Watched(Fingerprint(sha256), self.entries[path].mount)
                 self.pinned.discard(path)
             else:

@@ -3,13 +3,14 @@
 import errno
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.limits import MIB
 from counterfoil.workspace.contents import Versions
 from counterfoil.workspace.events import FileRead, Unpinned
-from counterfoil.workspace.fingerprints import Fingerprints
+from counterfoil.workspace.fingerprints import Fingerprints, Watched
 from counterfoil.workspace.history import History
 from counterfoil.workspace.mounts import Content, Fingerprint, hash_of
 from counterfoil.workspace.replies import Refusal
@@ -28,7 +29,8 @@ class Reader:
     table: MountTable
     uses_pins: bool
 
-    def read(self, place: Place) -> Content:
+    def read(self, place: Place, link: Place | None) -> Content:
+        """A `link` that led there is watched too, since it may come to lead elsewhere."""
         pin = self._pin(place)
         content = self._pinned(place, pin) if pin else self.table.read(place)
         if content and content.is_link:
@@ -36,6 +38,8 @@ class Reader:
         self._record(place, content)
         if content is None:
             raise self.table.refusal(place.shown, errno.ENOENT)
+        if link and self.table.live.isdisjoint((link.prefix, place.prefix)):
+            self._record_link(link, place, content)
         return content
 
     def current(self, place: Place) -> Content | None:
@@ -71,7 +75,7 @@ class Reader:
             entry = known.entries.get(place.path)
             is_news = not history.has_seen(place.path, hash_of(content))
         if content and is_watched:
-            is_news |= not entry or (entry.fingerprint, entry.mount) != (content.fingerprint, place.prefix)
+            is_news |= not entry or entry._replace(handle=None) != Watched(content.fingerprint, place.prefix)
         if not is_news:
             return
         with ExitStack() as stack:
@@ -84,6 +88,14 @@ class Reader:
                 writer.append(
                     FileRead(path=place.path, mount=place.prefix, handle=handle, watched=is_watched, **seen)
                 )
+
+    def _record_link(self, link: Place, place: Place, content: Content) -> None:
+        with self.journal.folded(Fingerprints) as known:
+            entry, file = known.entries.get(link.path), known.entries.get(place.path)
+        if not entry or (entry.leads_to, entry.fingerprint.sha256) != (place.path, content.sha256):
+            seen: dict[str, Any] = {"sha256": content.sha256, "handle": file.handle if file else None}
+            with self.journal.write() as writer:
+                writer.append(FileRead(path=link.path, mount=link.prefix, leads_to=place.path, **seen))
 
 
 def _moved_on(place: Place, how: str) -> Refusal:

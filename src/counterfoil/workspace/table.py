@@ -80,6 +80,12 @@ class MountTable:
             self.require_writable(found)
         return found
 
+    def link_to(self, place: Place, path: Location) -> Place | None:
+        """The path itself, if a link in it is how `find` came to the place."""
+        absolute = self.absolute(path)
+        asked = self.place(absolute) if self._prefix_of(absolute) else place
+        return None if self.location_of(asked) == self.location_of(place) else asked
+
     def require_writable(self, place: Place) -> None:
         if place.prefix in self.read_only:
             message = f"{place.shown} is read-only here. Nothing was written. Tell the user what to change."

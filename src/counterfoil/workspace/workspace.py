@@ -56,7 +56,7 @@ class Workspace:
 
     def read(self, path: Location) -> bytes:
         """The file's bytes. The session may then change the file, for as long as nobody else does."""
-        return self._read(self._find(path)).data
+        return self._read(self._find(path), path).data
 
     def list(self, path: Location = ".", glob: str | None = None) -> Paths:
         """Every file under a directory that git would not ignore."""
@@ -168,7 +168,8 @@ class Workspace:
         match call:
             case tools.ReadFile():
                 lines, place = parse_request({"lines": call.lines}).lines, self._find(call.path)
-                return pages.file_page(place, self._read(place), lines, call.offset or 0, most_chars)
+                content = self._read(place, call.path)
+                return pages.file_page(place, content, lines, call.offset or 0, most_chars)
             case tools.ListFiles():
                 place = self._find(call.path or ".")
                 return pages.listing_page(place, self._walk(place, call.glob), most_chars)
@@ -208,10 +209,10 @@ class Workspace:
             raise self._table.refusal("The content", errno.EFBIG)
         return content if isinstance(content, str) else bytes(content)
 
-    def _read(self, place: Place) -> Content:
+    def _read(self, place: Place, path: Location) -> Content:
         try:
             with self._committer.locked([place]):
-                return self._reader.read(place)
+                return self._reader.read(place, self._table.link_to(place, path))
         except Refusal as refusal:
             raise self._table.hiding_the_store(refusal, place) from refusal.__cause__
 
