@@ -3,6 +3,8 @@
 import asyncio
 import re
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
@@ -61,6 +63,31 @@ def test_sync_and_async_tools_run_together_and_know_their_keys(start, store):
     agent.run()
     keys = {call.tool: call.key for call in store.calls(status="completed")}
     assert results_in(agent.requests[-1]) == [keys["blocking"], keys["awaiting"]]
+
+
+def test_an_outcome_is_recorded_while_other_tools_fill_the_loops_threads(start, store):
+    is_full = threading.Event()
+
+    async def quick() -> str:
+        while not is_full.is_set():
+            await asyncio.sleep(0.01)
+        return "done"
+
+    def slow() -> str:
+        is_full.set()
+        deadline = time.monotonic() + 60
+        while not store.calls(status="completed"):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        return "saw it"
+
+    async def with_one_thread():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        await agent.arun()
+
+    agent = start(steps([("quick", {}), ("slow", {})], "Done."), [quick, slow])
+    asyncio.run(with_one_thread())
+    assert results_in(agent.requests[-1]) == ["done", "saw it"]
 
 
 def test_a_client_timeout_after_the_effect_is_unknown_and_not_a_failure(start, shop):

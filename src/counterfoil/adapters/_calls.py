@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 from counterfoil import Attempt, Result, Session, Suspend, aio, current_call
 from counterfoil.adapters._messages import Answer, as_json, canonical, media_in, text_part
 from counterfoil.adapters._record import NOTE, Ask
-from counterfoil.adapters._threads import ToolThread
+from counterfoil.adapters._threads import ToolThread, in_thread
 from counterfoil.adapters._turn import Turn
 
 EXTRAS = "adapter_extras"  # the field of a stored value that holds an answer's extras
@@ -91,7 +91,7 @@ class GuardedCall(ABC):
             return self._returned(attempt, value)
 
     async def arun(self, tool: Callable[[], Awaitable[Any]]) -> Any:
-        if answer := await asyncio.to_thread(self._final_answer):
+        if answer := await in_thread(self._final_answer):
             return self.make(answer)
         name, arguments, how = self._request()
         attempt = await aio.Session(self.turn.session).begin(name, arguments, **how)
@@ -245,7 +245,7 @@ class GuardedCall(ABC):
 
 async def _to_its_end(write: Callable[..., Any], *arguments: Any) -> Any:
     """Run in a thread. A cancellation waits for it, or an outcome that is known would be left unknown."""
-    writing = asyncio.ensure_future(asyncio.to_thread(write, *arguments))
+    writing = asyncio.ensure_future(in_thread(write, *arguments))
     try:
         return await asyncio.shield(writing)
     except asyncio.CancelledError:

@@ -15,6 +15,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from counterfoil.adapters._binding import Adapter
+from counterfoil.adapters._threads import in_thread
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.langgraph import _messages as messages
 from counterfoil.adapters.langgraph._steps import Step
@@ -57,11 +58,11 @@ class Counterfoil(Adapter, AgentMiddleware[Any, Any, Any]):
             return reply
 
         async def ainvoke(given: LanguageModelInput, config: RunnableConfig, **settings: Any) -> Any:
-            step, bound, request = await asyncio.to_thread(begin, given, config)
+            step, bound, request = await in_thread(begin, given, config)
             if step.recorded:
                 return step.recorded.result[0]
             reply = await bound.ainvoke(request, config, **settings)
-            await asyncio.to_thread(step.replied, ModelResponse([reply]))
+            await in_thread(step.replied, ModelResponse([reply]))
             return reply
 
         return RunnableLambda(invoke, ainvoke, name="counterfoil")
@@ -88,9 +89,9 @@ class Counterfoil(Adapter, AgentMiddleware[Any, Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> Response:
-        step, request = await asyncio.to_thread(self._prepared, request)
+        step, request = await in_thread(self._prepared, request)
         if (response := step.recorded) is None:
-            await asyncio.to_thread(step.replied, response := await handler(request))
+            await in_thread(step.replied, response := await handler(request))
         return _mending(step, response)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
@@ -102,9 +103,9 @@ class Counterfoil(Adapter, AgentMiddleware[Any, Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        call, own = await asyncio.to_thread(self._call, request)
+        call, own = await in_thread(self._call, request)
         result = await (asyncio.to_thread(own) if own else call.arun(partial(handler, request)))
-        await asyncio.to_thread(_end_if_direct, call, request)
+        await in_thread(_end_if_direct, call, request)
         return result
 
     def _turn(self, history: Sequence[BaseMessage]) -> Turn:

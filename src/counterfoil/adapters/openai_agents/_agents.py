@@ -4,13 +4,13 @@ The SDK knows an agent by its identity: in results, in hand-offs and in a saved 
 cloned. Its `get_all_tools` is overridden, and outside a guarded run the override changes nothing.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from agents import Agent, FunctionTool, Handoff, RunContextWrapper, Tool
 
+from counterfoil.adapters._threads import in_thread
 from counterfoil.adapters.openai_agents import _local_tools, _tools
 from counterfoil.adapters.openai_agents._run import current
 
@@ -46,7 +46,7 @@ class _Listing:
         if (run := current.get()) is None:
             return tools
         run.agent = self.agent
-        own = await asyncio.to_thread(run.binding.tools, run.turn.session)
+        own = await in_thread(run.binding.tools, run.turn.session)
         run.guarded.update(tool.qualified_name for tool in tools if isinstance(tool, FunctionTool))
         return [
             *(

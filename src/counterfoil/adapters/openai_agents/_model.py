@@ -1,6 +1,5 @@
 """Standing between the SDK and its model, as the run's model provider."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -15,6 +14,7 @@ from openai.types.responses import (
 
 from counterfoil import CounterfoilError
 from counterfoil.adapters import _messages as chat
+from counterfoil.adapters._threads import in_thread
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.openai_agents import _items as items
 from counterfoil.adapters.openai_agents._run import current
@@ -66,17 +66,17 @@ class _Recording:
     async def get_response(
         self, system_instructions: str | None, input: Any, *more: Any, **options: Any
     ) -> Any:
-        recorded, request = await asyncio.to_thread(self._prepare, input)
+        recorded, request = await in_thread(self._prepare, input)
         if recorded:
             return ModelResponse(recorded.output, Usage(), response_id=None)
         response = await self._model.get_response(system_instructions, request, *more, **options)
-        await asyncio.to_thread(self._record, response.output, response.usage)
+        await in_thread(self._record, response.output, response.usage)
         return response
 
     async def stream_response(
         self, system_instructions: str | None, input: Any, *more: Any, **options: Any
     ) -> AsyncIterator[Any]:
-        recorded, request = await asyncio.to_thread(self._prepare, input)
+        recorded, request = await in_thread(self._prepare, input)
         if recorded:
             for event in _events(recorded):
                 yield event
@@ -87,7 +87,7 @@ class _Recording:
                 if isinstance(event, ResponseOutputItemDoneEvent):
                     done.append(event.item)
                 elif isinstance(event, ResponseCompletedEvent):
-                    await asyncio.to_thread(self._record, event.response.output or done, event.response.usage)
+                    await in_thread(self._record, event.response.output or done, event.response.usage)
                 yield event
         finally:
             if close := getattr(stream, "aclose", None):

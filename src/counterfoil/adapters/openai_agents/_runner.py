@@ -14,6 +14,7 @@ from agents.result import RunResultBase
 from counterfoil import CounterfoilError
 from counterfoil.adapters._binding import Adapter
 from counterfoil.adapters._messages import text_of
+from counterfoil.adapters._threads import in_thread
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.openai_agents import _items as items
 from counterfoil.adapters.openai_agents import _model as model
@@ -35,13 +36,13 @@ class Counterfoil(Adapter):
     """
 
     async def run(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
-        run, options = await asyncio.to_thread(self._prepare, starting_agent, input, options)
+        run, options = await in_thread(self._prepare, starting_agent, input, options)
         try:
             with _within(run):
                 result = await Runner.run(starting_agent, input, **options)
         finally:
             await _close(run)
-        await asyncio.to_thread(_end, run, result)
+        await in_thread(_end, run, result)
         return result
 
     def run_sync(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
@@ -105,7 +106,7 @@ async def _rewind(run: Run, saved: SdkSession, history: list[Any], new: list[Any
     """Take what a run that was cut off had saved out of the SDK's session. This run will save it again."""
     if current.get() is run:  # and not an agent that it has called, which inherits this
         entries = items.read(await saved.get_items())
-        start = await asyncio.to_thread(run.turn.cut_off_at, entries, items.read(new))
+        start = await in_thread(run.turn.cut_off_at, entries, items.read(new))
         for _ in items.write(entries[start:]) if start is not None else ():
             await saved.pop_item()
             history = history[:-1]

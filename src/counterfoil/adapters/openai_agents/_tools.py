@@ -24,6 +24,7 @@ from counterfoil import Suspend, ToolPolicy
 from counterfoil.adapters._binding import Definition, OwnTools, hinted
 from counterfoil.adapters._calls import GuardedCall, inside
 from counterfoil.adapters._messages import Answer
+from counterfoil.adapters._threads import in_thread
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.openai_agents import _items as items
 from counterfoil.adapters.openai_agents._run import Run, current
@@ -160,7 +161,7 @@ def guarded(run: Run, tool: FunctionTool) -> FunctionTool:
 async def _needs_approval(
     run: Run, tool: FunctionTool, context: RunContextWrapper[Any], arguments: dict[str, Any], id: str
 ) -> bool:
-    if await asyncio.to_thread(run.turn.is_settled, id):
+    if await in_thread(run.turn.is_settled, id):
         return False
     if not callable(tool.needs_approval):
         return True

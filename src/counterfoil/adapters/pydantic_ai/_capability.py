@@ -1,6 +1,5 @@
 """The capability, and the copy of it that follows one run."""
 
-import asyncio
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -29,6 +28,7 @@ from pydantic_ai.usage import RequestUsage
 
 from counterfoil.adapters._binding import Adapter, OwnTools
 from counterfoil.adapters._messages import Entry, Reader, text_of, user
+from counterfoil.adapters._threads import in_thread
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.pydantic_ai import _messages as messages
 from counterfoil.adapters.pydantic_ai._tools import AgentCall, own_tool, watched
@@ -61,8 +61,8 @@ class Counterfoil(Adapter, _Innermost):
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         name = None if (ctx.conversation_id or _UNNAMED).startswith(_UNNAMED) else ctx.conversation_id
         task = text_of(messages.content_of(ctx.prompt or ""))
-        session = await asyncio.to_thread(self._binding.session, name, "the run's conversation_id", task)
-        return _Run(Turn(session, self._key), await asyncio.to_thread(self._binding.tools, session))
+        session = await in_thread(self._binding.session, name, "the run's conversation_id", task)
+        return _Run(Turn(session, self._key), await in_thread(self._binding.tools, session))
 
 
 class _Run(_Innermost):
@@ -78,36 +78,36 @@ class _Run(_Innermost):
         """Take what a run that was cut off had saved out of the history. This run will add it again."""
         if ctx.prompt is not None and ctx.messages:
             history, new = messages.read(ctx.messages), Entry(user(messages.content_of(ctx.prompt)))
-            if (start := await asyncio.to_thread(self._turn.cut_off_at, history, [new])) is not None:
+            if (start := await in_thread(self._turn.cut_off_at, history, [new])) is not None:
                 ctx.messages[:] = messages.write(history[:start])
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         try:
             result = await handler()
         except Exception:
-            await asyncio.to_thread(self._turn.fail)
+            await in_thread(self._turn.fail)
             raise
         if not isinstance(result.output, DeferredToolRequests):
-            await asyncio.to_thread(self._turn.end, messages.read(result.new_messages()))
+            await in_thread(self._turn.end, messages.read(result.new_messages()))
         return result
 
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
-        recorded = await asyncio.to_thread(self._turn.recorded_reply, self._read(request_context.messages))
+        recorded = await in_thread(self._turn.recorded_reply, self._read(request_context.messages))
         if recorded is not None:
             unbilled = RequestUsage()
             return replace(messages.load(recorded), usage=unbilled, run_id=None, conversation_id=None)
         response = await handler(request_context)
         if response.state != "interrupted":
             reply = messages.entry_of(response), messages.dump(response), messages.usage_of(response)
-            await asyncio.to_thread(self._turn.replied, *reply)
+            await in_thread(self._turn.replied, *reply)
         return response
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        entries = await asyncio.to_thread(self._turn.request, self._read(request_context.messages))
+        entries = await in_thread(self._turn.request, self._read(request_context.messages))
         request_context.messages = messages.write(entries)
         return request_context
 
@@ -132,14 +132,14 @@ class _Run(_Innermost):
             entries = messages.read(ctx.messages)
             while entries and entries[-1].role != "assistant":
                 entries.pop()
-            self._turn.reply = await asyncio.to_thread(self._turn.follow, entries)
+            self._turn.reply = await in_thread(self._turn.follow, entries)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
         """What was approved, denied or answered before is not asked for again."""
         await self._catch_up(ctx)
-        results = await asyncio.to_thread(self._settled, requests)
+        results = await in_thread(self._settled, requests)
         return results if results.approvals or results.calls else None
 
     def _settled(self, requests: DeferredToolRequests) -> DeferredToolResults:

@@ -25,7 +25,7 @@ from pydantic_core import to_jsonable_python
 from counterfoil.adapters._binding import Definition, OwnTools, hinted
 from counterfoil.adapters._calls import GuardedCall
 from counterfoil.adapters._messages import Answer
-from counterfoil.adapters._threads import ToolThread
+from counterfoil.adapters._threads import ToolThread, in_thread
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.pydantic_ai._messages import content_of, native_content, result_content
 
@@ -55,7 +55,7 @@ class AgentCall(GuardedCall):
         try:
             return await tool()
         except CallDeferred as deferred:
-            await asyncio.to_thread(self.defer, {"metadata": deferred.metadata})
+            await in_thread(self.defer, {"metadata": deferred.metadata})
             raise
 
     def read(self, value: Any) -> Answer:
