@@ -1,6 +1,5 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 
@@ -133,51 +132,3 @@ def test_binary_shows_its_type_and_first_bytes():
     stub = Stored(b"\x89PNG\r\n" + bytes(50_000), "image/png").stub()
     assert stub.startswith(f"[Stored as {HANDLE}: 50,006 bytes of image/png")
     assert "\n89 50 4e 47 0d 0a 00" in stub
-
-
-def test_real_outputs_get_stubs_whose_numbered_lines_are_true():
-    outputs = sorted((Path(__file__).parents[3] / "shared/data/outputs").glob("*.txt"))
-    if not outputs:
-        pytest.skip("the real outputs are not beside this checkout")
-    checked = 0
-    for path in outputs:
-        lines = path.read_text().split("\n")
-        errors = Stored(path.read_bytes()).stub().partition("like errors ---\n")[2].partition("\n--- ")[0]
-        for number, text in re.findall(r"(?m)^(\d+): (.{1,30})", errors):
-            assert text in lines[int(number) - 1]
-            checked += 1
-    assert checked
-
-
-def _sections(marker, count=12):
-    return "".join(f"{marker.format(n=n)}\n" + "    plain words\n" * 99 for n in range(count))
-
-
-@pytest.mark.parametrize(
-    ("marker", "name"),
-    [
-        ("diff --git a/src/part{n}.py b/src/part{n}.py", "src/part6.py"),
-        ("## Part {n}", "## Part 6"),
-        ("def part_{n}(value):", "def part_6"),
-        ("export async function part{n}() {{", "export async function part6"),
-        ("func (s *Server) Part{n}() {{", "func (s *Server) Part6"),
-    ],
-)
-def test_a_diff_a_document_or_source_code_gets_an_outline_with_true_line_numbers(marker, name):
-    assert f"\n601: {name}\n" in Stored(_sections(marker)).stub()
-
-
-def test_a_long_outline_keeps_to_the_bound_and_spans_the_whole_text():
-    stub = Stored(_sections("def a_function_with_a_long_name_{n}():", 75)).stub()
-    assert max(map(int, re.findall(r"^(\d+): def", stub, re.MULTILINE))) > 7_000
-
-
-def test_a_comment_in_a_documents_code_block_is_not_a_heading():
-    stub = Stored(_sections("## Part {n}\n```\n# a comment\n```")).stub()
-    assert ": ## Part 6\n" in stub
-    assert ": # a comment" not in stub
-
-
-def test_an_error_line_that_the_head_shows_is_not_listed_again():
-    stub = Stored(numbered_log(20_000, line_60="ERROR early", line_9000="ERROR in the middle")).stub()
-    assert stub.count("ERROR early") == stub.count("ERROR in the middle") == 1

@@ -10,7 +10,7 @@ from tests.support.chat import asks, assert_valid, results_in, says, user
 from tests.support.crashes import FAULTS, crashes
 
 LOG = "".join(f"line {n}\n" for n in range(20_000))
-POLICY = counterfoil.Policy(tools={"read_log": {"effect": "read"}})
+POLICY = counterfoil.Policy(prune=False, tools={"read_log": {"effect": "read"}})  # so views only grow
 
 
 def model(view):
