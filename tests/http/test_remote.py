@@ -130,6 +130,7 @@ def test_a_reply_that_may_have_been_lost_makes_a_write_unknown(client, remote):
         [
             lambda visit: visit.over.set(),
             lambda visit: visit.respond(502, body=b"<html>"),
+            lambda visit: visit.respond(408),
             lambda visit: visit.respond(200, {"Content-Type": "text/html"}),
             lambda visit: visit.respond(200, EVENTS, b'data: {"jsonrpc":"2.0","id":'),
         ]

@@ -21,6 +21,7 @@ def test_a_bad_line_from_the_client_gets_an_error_with_its_id_where_it_has_one(g
         (b"[]", None, -32600),
         (b"42", None, -32600),
         (b'{"jsonrpc":"2.0","id":71,"method":5}', 71, -32600),
+        (b'{"jsonrpc":"2.0","id":74,"params":{}}', 74, -32600),
         (b'{"jsonrpc":"2.0","id":{},"method":"ping"}', None, -32600),
         (b'{"method":"x","params":' + deep + b',"jsonrpc":"2.0","id":"deep"}', "deep", -32600),
         (b'{"jsonrpc":"2.0","id":72,"method":"tools/call","params":[]}', 72, -32602),
@@ -71,6 +72,14 @@ def test_an_oversized_answer_to_the_server_becomes_an_error_for_the_server(gatew
     wrap.client.reply(wrap.client.receive(), {"x": "x" * 200_000})
     answer = wrap.server.receive()
     assert (answer["id"], answer["error"]["data"]["code"]) == (asked, "too_large")
+
+
+def test_an_answer_to_the_server_that_lacks_its_result_becomes_an_error_for_the_server(gateway):
+    wrap = gateway()
+    asked = wrap.server.request("roots/list")
+    wrap.client.send({"jsonrpc": "2.0", "id": wrap.client.receive()["id"]})
+    answer = wrap.server.receive()
+    assert (answer["id"], answer["error"]["data"]["code"]) == (asked, "bad_message")
 
 
 @pytest.mark.parametrize(

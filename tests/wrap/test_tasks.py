@@ -45,3 +45,15 @@ def test_a_cancelled_task_is_unknown_until_its_result_is_fetched_after_all(gatew
     assert outcome(wrap.answered_here("send", ANN))["status"] == "unknown"
     ask(wrap, "tasks/result", LARGE)
     assert store.calls(status="unknown") == []
+
+
+def test_a_task_that_fails_by_a_timeout_or_by_its_cancellation_is_unknown(gateway):
+    wrap = gateway()
+    for message in "Request timed out", "Task cancelled":
+        wrap.run("send", {"to": message}, result={"task": {"taskId": "t", "status": "working"}}, task={})
+        if "cancelled" in message:
+            ask(wrap, "tasks/cancel", {"taskId": "t", "status": "cancelled"})
+        wrap.client.request("tasks/result", taskId="t")
+        wrap.server.reply(wrap.server.receive(), error={"code": -32603, "message": message})
+        assert wrap.client.receive()["error"]["message"] == message
+        assert outcome(wrap.answered_here("send", {"to": message}))["status"] == "unknown"

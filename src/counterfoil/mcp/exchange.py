@@ -47,7 +47,8 @@ class Exchange:
         self.outlet = outlet
         self._forget = forget
         self.lock = threading.RLock()
-        self.cancelled = False
+        self.cancelled = False  # the client no longer waits
+        self.server_was_told = False  # of that, so it may stop half-way, and need not reply
         self.answered = False
         self.handler: Handler | None = None  # set once the server has the request
 

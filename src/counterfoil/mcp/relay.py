@@ -15,6 +15,7 @@ from counterfoil.mcp import jsonrpc
 from counterfoil.mcp.exchange import Batch, Exchange, Handler, Outlet, Send, Single, warn
 from counterfoil.mcp.jsonrpc import Incoming, Message, RequestId, Unreadable
 from counterfoil.mcp.outcome import Json
+from counterfoil.mcp.recent import Recent
 
 _UNCHANGED = Handler()
 _NOWHERE = Single(lambda _: False)
@@ -29,6 +30,7 @@ class Relay:
         self.listeners: dict[str, Callable[[Message], None]] = {}
         self._to_client, self._to_server = to_client, to_server
         self._open: dict[RequestId, Exchange] = {}
+        self._asked_by_server: Recent[RequestId, bool] = Recent()
         self._changed = threading.Condition()
         self._own_ids = (f"counterfoil/{id(self):x}/{number}" for number in itertools.count())
         self._ended: CounterfoilError | None = None
@@ -57,6 +59,8 @@ class Relay:
             else:
                 if listener := self.listeners.get(member.method or ""):
                     listener(member)
+                if member.is_request:
+                    self._asked_by_server.put(member.id, True)
                 self._to_client(member.strict_data())
 
     def forward(self, exchange: Exchange, handler: Handler = _UNCHANGED) -> None:
@@ -114,7 +118,7 @@ class Relay:
     def _take_from_client(self, message: Incoming, outlet: Outlet) -> bytes | None:
         """Returns a rejection, if it is no request that can be opened."""
         if isinstance(message, Unreadable):
-            if message.answers is None or message.id is None:
+            if not self._is_answer(message):
                 return message.rejection().data
             self._to_server(message.rejection())  # the server waits for it
         elif message.is_request:
@@ -126,8 +130,16 @@ class Relay:
         elif message.method == "notifications/cancelled":
             self._cancel(message)
         else:
+            if message.method is None:
+                self._asked_by_server.pop(message.id)
             self._to_server(message)
         return None
+
+    def _is_answer(self, message: Unreadable) -> bool:
+        """One with an id and nothing else is a request that lacks its method, unless the server awaits it."""
+        if message.answers is None or message.id is None:
+            return False
+        return bool(self._asked_by_server.pop(message.id)) or message.answers != "nothing"
 
     def _open_exchange(self, request: Message, outlet: Outlet) -> bytes | None:
         exchange = Exchange(request, outlet, self._forget)
@@ -154,11 +166,13 @@ class Relay:
             self._to_server(notification)
 
     def _give_up(self, exchange: Exchange, notification: Message | None) -> None:
-        was_wanted, exchange.cancelled = not exchange.cancelled, True
+        exchange.cancelled = True
         with exchange.lock:
+            is_news = not (exchange.answered or exchange.server_was_told)
             if exchange.handler and notification:
+                exchange.server_was_told = True
                 self._to_server(notification)
-            if was_wanted and not exchange.answered:
+            if is_news:
                 if not (exchange.handler and exchange.handler.cancelled(exchange)):
                     exchange.drop()
                 exchange.outlet.withdraw(exchange)

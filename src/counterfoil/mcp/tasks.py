@@ -12,7 +12,7 @@ from counterfoil.mcp.jsonrpc import Message, Unreadable
 from counterfoil.mcp.outcome import Json
 from counterfoil.mcp.recent import Recent
 from counterfoil.mcp.relay import Relay
-from counterfoil.mcp.tool_call import ToolCall, receipt_for
+from counterfoil.mcp.tool_call import ToolCall, doubt_in, has_failed, receipt_for
 from counterfoil.values import strict
 
 _RELATED = "io.modelcontextprotocol/related-task"
@@ -83,6 +83,11 @@ class Tasks(Handler):
     def _show(self, exchange: Exchange, task_id: str, holder: Json, within: Json | None) -> None:
         """`holder` has the tool's result or error. It is the reply itself, unless it is `within` one."""
         call = self._running.pop(task_id)
+        # After a cancellation, a failure may be no more than the cancellation itself.
+        if call and has_failed(holder) and ((doubt := doubt_in(holder)) or call.attempt.result):
+            call.abandon(doubt or "its task was cancelled")
+            self._running.put(task_id, call)
+            call = None
         shown = call.record(holder) if call else holder
         if shown is not holder:
             self._shown.put(task_id, shown["result"])

@@ -9,7 +9,7 @@ from typing import IO
 from counterfoil import Attempt, CounterfoilError, Limits
 from counterfoil.mcp import jsonrpc, replies
 from counterfoil.mcp.builtin_tools import RECALL, RESOLVE_CALL
-from counterfoil.mcp.exchange import Exchange, Handler, Receipt
+from counterfoil.mcp.exchange import Exchange, Handler, Receipt, warn
 from counterfoil.mcp.jsonrpc import Message, Unreadable
 from counterfoil.mcp.outcome import Json, action, envelope, meta_of, tool_result
 from counterfoil.mcp.revisions import fitted
@@ -18,8 +18,10 @@ from counterfoil.mcp.tool_list import ToolList
 from counterfoil.values import strict, strict_json
 
 _URL_MUST_BE_VISITED = -32042
+_TIMED_OUT = (-32001, 408, 504)  # the official SDKs' numbers, and HTTP's
 _IN_DOUBT = re.compile(
-    r"(?i)timed[ _]?out|time[ _]?out|connection (was )?(closed|reset|lost)|ECONNRESET|hang up"
+    r"(?i)timed?[ _-]?out|deadline[ _]?exceeded|broken ?pipe|hang up|disconnected|unexpected EOF"
+    r"|connection[ _]?(was )?(closed|reset|lost|aborted)|lost (the )?connection|ECONN(RESET|ABORTED)|EPIPE"
 )
 # A reply may hold a stub twice, and an escape takes up to six characters for one.
 _MOST_ESCAPED_STUB_RATIO = 1.25
@@ -52,31 +54,38 @@ class ToolCall(Handler):
     finish: Callable[[Json], Json]  # adds what the model must be told, and a replay must not repeat
 
     def replied(self, exchange: Exchange, reply: Message) -> None:
-        result, error = reply.result or {}, reply.body.get("error")
-        error = error if isinstance(error, dict) and "result" not in reply.body else {}
+        result, error = reply.result or {}, _error_of(reply.body)
         if result.get("resultType") == "input_required" or error.get("code") == _URL_MUST_BE_VISITED:
-            with self.attempt:
-                self.attempt.suspend()
-            self.on_suspend()
-            exchange.answer(reply.strict_data())
+            self._suspend(exchange, reply)
         elif (task_id := _task_id(result)) and not exchange.cancelled:
             self.on_task(task_id, self)
             exchange.answer(reply.strict_data())
-        elif exchange.cancelled and (task_id or _has_failed(reply.body)):
+        elif task_id or (exchange.server_was_told and has_failed(reply.body)):
             # The failure may be no more than the cancellation itself, after the effect.
             self.abandon("the client stopped waiting for it")
             exchange.answer(reply.strict_data())
-        elif error.get("code") not in jsonrpc.NOT_UNDERSTOOD and _IN_DOUBT.search(str(error.get("message"))):
-            self._cut_off(exchange, f"the server reported: {error['message']}")
+        elif doubt := doubt_in(reply.body):
+            self._cut_off(exchange, doubt)
         else:
             shown = self.record(reply.body)
             shown = shown if exchange.cancelled else self.finish(shown)
             data = reply.strict_data() if shown is reply.body else jsonrpc.encode(strict(shown))
             exchange.answer(data, receipt_for(self.attempt))
 
+    def _suspend(self, exchange: Exchange, question: Message) -> None:
+        try:
+            with self.attempt:
+                self.attempt.suspend()
+        except CounterfoilError as error:  # the next round would be held back, so nobody is asked in vain
+            warn(error.message)
+            self._cut_off(exchange, f"it paused for input, which could not be recorded ({error.code})")
+        else:
+            self.on_suspend()
+            exchange.answer(question.strict_data())
+
     def record(self, reply: Json) -> Json:
         """Record the server's reply, and return it as the client is to see it."""
-        end = self.attempt.fail if _has_failed(reply) else self.attempt.complete
+        end = self.attempt.fail if has_failed(reply) else self.attempt.complete
         result = reply.get("result")
         if not isinstance(result, dict):
             kept = {name: reply[name] for name in ("result", "error") if name in reply}
@@ -116,7 +125,8 @@ class ToolCall(Handler):
         try:
             handle, stub = self._keep(reply.data)
         except CounterfoilError as error:
-            handle, stub = None, f"Nor could it be stored. {error}"
+            warn(error.message)
+            handle, stub = None, f"Nor could it be stored ({error.code})."
         outcome = envelope("completed_with_issues", code=reply.error.code, call=self.attempt.key)
         shown = tool_result(f"{text}\n{stub}", outcome)
         if handle:
@@ -129,6 +139,7 @@ class ToolCall(Handler):
         self.attempt.interrupt("the client stopped waiting for it")
         if self.is_repeatable:
             self.attempt.release()
+        if self.is_repeatable or not exchange.server_was_told:
             return True
 
         def let_go() -> None:
@@ -163,7 +174,21 @@ class ToolCall(Handler):
             answer(exchange, reply, self.tools)
 
 
-def _has_failed(reply: Json) -> bool:
+def doubt_in(reply: Json) -> str | None:
+    """The cause, if the reply is an error that reports a timeout or a lost connection."""
+    error = _error_of(reply)
+    number, message = error.get("code"), str(error.get("message", ""))
+    if number in _TIMED_OUT or (number not in jsonrpc.NOT_UNDERSTOOD and _IN_DOUBT.search(message)):
+        return f"the server reported error {number}: {message}"
+    return None
+
+
+def _error_of(reply: Json) -> Json:
+    error = reply.get("error")
+    return error if isinstance(error, dict) and "result" not in reply else {}
+
+
+def has_failed(reply: Json) -> bool:
     result = reply.get("result")
     return "result" not in reply or (isinstance(result, dict) and result.get("isError") is True)
 

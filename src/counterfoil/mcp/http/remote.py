@@ -201,7 +201,7 @@ class RemoteServer:
                 if request and request.method == "initialize" and isinstance(incoming, Message):
                     version = (incoming.result or {}).get("protocolVersion")
                     self._session.update({VERSION_HEADER: version} if isinstance(version, str) else {})
-                if not (response.is_server_error and getattr(incoming, "id", None) is None):
+                if not (response.is_error and getattr(incoming, "id", None) is None):
                     self._link.relay.from_server(incoming)
 
         async for chunk in response.aiter_bytes():

@@ -13,6 +13,7 @@ from counterfoil.mcp.revisions import version_of
 from counterfoil.values import valid_unicode
 
 _REFUSAL_BYTES = 64 * 1024
+_GAVE_UP_WAITING = (408, 499)  # a proxy may say so while the server is at work
 
 
 class SessionGone(ServerRefusal):
@@ -50,7 +51,7 @@ async def opened(
         if moved and response.status_code in (307, 308) and _origin(moved.url) == _origin(request.url):
             await response.aclose()
             response = await client.send(moved, stream=True)
-        if 300 <= response.status_code < 500:
+        if 300 <= response.status_code < 500 and response.status_code not in _GAVE_UP_WAITING:
             raise await _refusal(response, SESSION_HEADER in headers)
         yield response
     finally:
