@@ -145,7 +145,7 @@ class Tour:
 def test_every_feature_is_the_same_through_wrap(connect, location, store):
     server = npm_server(SERVER)
     # Nothing of the developer's environment, so that `get-env` is short enough to be compared whole.
-    bare = ["/bin/sh", "-c", 'exec env -i PATH="$PATH" LANG=C.UTF-8 TOKEN=1 "$@"', "sh"]
+    bare = ["/bin/sh", "-c", 'exec env -i PATH="$PATH" TOKEN=1 "$@"', "sh"]
     tours = [Tour(connect(bare + command)) for command in (server, wrapped(location, server))]
     with ThreadPoolExecutor() as pool:
         direct, through = pool.map(Tour.take, tours)

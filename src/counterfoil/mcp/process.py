@@ -36,9 +36,14 @@ def _cannot_start(command: Sequence[str], cause: str | None) -> CounterfoilError
 
 def _environment() -> dict[str, str]:
     """Without a store's URL. It may hold a password, and a tool could show that to the model."""
+    given = dict(os.environ)
+    with suppress(OSError):  # where no locale is set, as under most hosts, Python has set this for itself
+        at_start = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        given.pop("LC_CTYPE", None)
+        given.update(entry.partition("=")[::2] for entry in at_start if entry.startswith("LC_CTYPE="))
     return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in given.items()
         if not (name.startswith("COUNTERFOIL_") and "://" in value)
     }
 
