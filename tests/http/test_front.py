@@ -1,8 +1,9 @@
 """`wrap --http`: the promises of the gateway, kept for clients that come and go."""
 
 import json
+import resource
 import signal
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import httpx2
@@ -27,7 +28,7 @@ MODERN_HEADERS = {"Mcp-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/cal
 @pytest.fixture(scope="module")
 def front(tmp_path_factory):
     folder = tmp_path_factory.mktemp("front")
-    flags = "--http", "0", "--limit", "late_reply_seconds=300", "--limit", "http_sessions=2"
+    flags = "--http", "0", "--limit", "late_reply_seconds=0", "--limit", "http_sessions=2"
     with http_server(wrapped(folder / "store", ECHO_SERVER, *flags), folder / "log") as served:
         served.location = folder / "store"
         yield served
@@ -121,9 +122,22 @@ def test_a_retry_after_a_dropped_connection_waits_for_the_first_call(front, tena
     eventually(lambda: store.calls(status="unknown"))
     with ThreadPoolExecutor() as pool:
         retry = pool.submit(call_tool, initialize(store.client(), front.url), front.url, "send", arguments)
+        assert not wait([retry], 0.3).done  # though `late_reply_seconds` is over: nothing was cancelled
         (tmp_path / "go").touch()
         assert outcome(retry.result())["data"]["replayed"]
     assert [call.status for call in store.calls()] == ["completed"]
+
+
+def test_a_caller_is_not_told_where_a_store_is_that_cannot_be_written(front, tenant):
+    client, gateway = initialize(tenant().client(), front.url), front.process.pid
+    unlimited = resource.prlimit(gateway, resource.RLIMIT_FSIZE)
+    resource.prlimit(gateway, resource.RLIMIT_FSIZE, (1, unlimited[1]))
+    try:
+        refused = call_tool(client, front.url, "send")
+    finally:
+        resource.prlimit(gateway, resource.RLIMIT_FSIZE, unlimited)
+    assert outcome(refused)["code"] in ("disk_full", "io_error")
+    assert "/" not in text_of(refused)
 
 
 def test_a_cancellation_ends_the_response_of_its_call(front, tenant, tmp_path):

@@ -107,12 +107,29 @@ def test_a_protocol_error_passes_unchanged_and_is_replayed_as_one(gateway, store
     assert "Replayed" in again["message"]
 
 
-def test_a_timeout_that_the_server_reports_is_unknown_not_failed(gateway, store):
+def test_a_timeout_or_a_lost_connection_that_the_server_reports_is_unknown_not_failed(gateway):
     wrap = gateway()
-    request = wrap.start("send", ANN)
-    wrap.server.reply(request, error={"code": -32001, "message": "Request timed out"})
-    assert outcome(wrap.client.result(request["id"]))["status"] == "unknown"
-    assert outcome(wrap.answered_here("send", ANN))["status"] == "unknown"
+    for number, message in [
+        (-32001, "Zeit abgelaufen"),
+        (-32000, "Connection closed"),
+        (-32603, "context deadline exceeded"),
+        (-32603, "Server disconnected without sending a response."),
+        (0, "ReadTimeout"),
+        (0, "[Errno 32] Broken pipe"),
+    ]:
+        request = wrap.start("send", {"to": message})
+        wrap.server.reply(request, error={"code": number, "message": message})
+        assert outcome(wrap.client.result(request["id"]))["status"] == "unknown"
+        assert outcome(wrap.answered_here("send", {"to": message}))["status"] == "unknown"
+
+
+def test_a_model_that_sees_only_structured_content_is_told_of_a_replay(gateway):
+    wrap, result = gateway("--once", "send"), {"content": [], "structuredContent": {"id": 7}}
+    wrap.run("send", ANN, KEY, result=result)
+    assert wrap.answered_here("send", ANN, KEY)["structuredContent"] == {"id": 7}
+    again = wrap.answered_here("send", ANN)["structuredContent"]
+    assert "Replayed" in again.pop("counterfoil/notice")
+    assert again == {"id": 7}
 
 
 def test_a_finished_call_keeps_its_result_when_the_kill_comes_during_the_next(gateway):

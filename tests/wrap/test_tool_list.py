@@ -108,3 +108,13 @@ def test_flags_override_annotations_by_name_or_glob(gateway, store):
     for name in "look", "send", "put":
         wrap.run(name)
     assert effects(store) == {"look": "write", "send": "read", "put": "idempotent"}
+
+
+def test_a_flag_that_names_a_tool_or_an_argument_that_the_server_lacks_is_logged_once(gateway):
+    tools = [{"name": "send", "inputSchema": {"type": "object", "properties": {"to": {}, "subject": {}}}}]
+    wrap = gateway("--once", "sned", "--once", "s*", "--identity", "send=too,subject", tools=tools)
+    wrap.list_tools(tools)
+    assert wrap.client.log.read_text().splitlines() == [
+        "counterfoil: --once sned fits none of the server's tools.",
+        "counterfoil: --identity send names the argument 'too', which that tool does not take.",
+    ]

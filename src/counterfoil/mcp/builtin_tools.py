@@ -4,7 +4,8 @@ import base64
 from contextlib import suppress
 
 from counterfoil import CounterfoilError, Session, Store
-from counterfoil.mcp.outcome import Json, action, envelope, refusal, tool_result
+from counterfoil.mcp.outcome import Json, action, envelope, tool_result
+from counterfoil.mcp.trouble import refusal_for
 
 RECALL, RESOLVE_CALL = "recall", "resolve_call"
 
@@ -29,7 +30,7 @@ def call_builtin(
         else:
             result = _resolve_call(session, arguments, listed_as or tool)
     except CounterfoilError as error:
-        result = refusal(error)
+        result = refusal_for(store, error)
         if store and store.caller.token and error.code in ("not_found", "denied"):
             with suppress(CounterfoilError):  # this is what a search for another tenant's handles looks like
                 store.audit.refused(tool, error.code, key=session.name)

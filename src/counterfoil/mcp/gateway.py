@@ -9,7 +9,7 @@ from counterfoil.mcp import hosts, replies
 from counterfoil.mcp.admission import Admission
 from counterfoil.mcp.builtin_tools import RESOLVE_CALL, call_builtin, definitions
 from counterfoil.mcp.exchange import Exchange, Receipt, in_background
-from counterfoil.mcp.outcome import Json, meta_of, refusal
+from counterfoil.mcp.outcome import Json, meta_of
 from counterfoil.mcp.recent import Recent
 from counterfoil.mcp.relay import Relay
 from counterfoil.mcp.revisions import is_per_request
@@ -17,6 +17,7 @@ from counterfoil.mcp.settings import Effect, Settings, chosen
 from counterfoil.mcp.tasks import Tasks
 from counterfoil.mcp.tool_call import ToolCall, answer, receipt_for
 from counterfoil.mcp.tool_list import ToolList
+from counterfoil.mcp.trouble import refusal_for
 from counterfoil.values import digest
 
 _LONGEST_PAUSE_SECONDS = 0.1
@@ -28,7 +29,7 @@ class Gateway:
     def __init__(self, store: Store, settings: Settings, relay: Relay) -> None:
         self._store, self._settings, self._relay = store, settings, relay
         self._sessions = hosts.Sessions(store, settings.session, "wrap", own_handles=settings.own_handles)
-        self.tools, self._tasks = ToolList(relay, definitions(store)), Tasks(relay)
+        self.tools, self._tasks = ToolList(relay, definitions(store), settings), Tasks(relay)
         self._policy_of = lru_cache(1_000)(self._policy)
         self._suspended: Recent[bytes, str] = Recent()
         relay.routes["tools/list"] = partial(relay.forward, handler=self.tools)
@@ -55,7 +56,7 @@ class Gateway:
             session = self._sessions.of(meta_of(params))
             result = call_builtin(session, builtin, _arguments(params), params["name"], store=self._store)
         except CounterfoilError as error:
-            self._answer(exchange, replies.carrying(refusal(error)))
+            self._answer(exchange, replies.carrying(refusal_for(self._store, error)))
         else:
             self._answer(exchange, _with_drift(session, replies.carrying(result)))
 
@@ -70,7 +71,7 @@ class Gateway:
             if error.code == "session_deleted":
                 self._sessions.forget()
                 return False
-            self._answer(exchange, replies.carrying(refusal(error)))
+            self._answer(exchange, replies.carrying(refusal_for(self._store, error)))
             return True
         if attempt is None:
             return False
@@ -90,7 +91,7 @@ class Gateway:
         if result.status == "unknown":
             reply = replies.unknown(result, self.tools.name_of(RESOLVE_CALL), is_repeatable=is_repeatable)
         else:
-            reply = replies.replayed(result)
+            reply = replies.replayed(result, is_keyed=hosts.call_key(meta_of(params)) is not None)
         self._answer(exchange, _with_drift(session, reply), receipt_for(attempt))
         return True
 

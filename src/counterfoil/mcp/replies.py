@@ -17,6 +17,8 @@ from counterfoil.mcp.outcome import (
 from counterfoil.mcp.shortening import blocks_of
 from counterfoil.values import strict
 
+_NOTICE = "counterfoil/notice"
+
 
 def carrying(result: Any) -> Json:
     return {"jsonrpc": "2.0", "result": result}
@@ -33,6 +35,15 @@ def marked(result: Json, next_action: Json | None = None, **data: Any) -> Json:
 
 def with_notice(result: Json, notice: str) -> Json:
     return {**result, "content": [text_block(notice), *blocks_of(result)]}
+
+
+def _also_structured(result: Json, notice: str) -> Json:
+    """Some hosts show a model only the structured content."""
+    structured = result.get("structuredContent")
+    if not isinstance(structured, dict):
+        return result
+    notices = f"{structured[_NOTICE]}\n{notice}" if _NOTICE in structured else notice
+    return {**result, "structuredContent": {_NOTICE: None} | structured | {_NOTICE: notices}}
 
 
 def unstored(result: Json, call: str) -> Json:
@@ -54,7 +65,8 @@ def unknown(result: Result, resolve_call: str, *, is_repeatable: bool) -> Json:
     return carrying(tool_result(text, outcome))
 
 
-def replayed(result: Result) -> Json:
+def replayed(result: Result, *, is_keyed: bool) -> Json:
+    """A program that sent a key expects a replay, and gets the very data that it would have got at first."""
     data: Json = {"call": result.key, "replayed": True}
     try:
         reply, code = strict(result.value), result.code
@@ -62,7 +74,8 @@ def replayed(result: Result) -> Json:
         reply, code = None, missing.code
     if isinstance(reply, dict) and "jsonrpc" in reply and result.notice:
         if isinstance(reply.get("result"), dict):
-            return carrying(marked(with_notice(reply["result"], result.notice), **data))
+            told = marked(with_notice(reply["result"], result.notice), **data)
+            return carrying(told if is_keyed else _also_structured(told, result.notice))
         if isinstance(error := reply.get("error"), dict):
             return reply | {"error": error | {"message": f"{result.notice}\n{error.get('message')}"}}
     # No reply of the server's is at hand: someone settled or denied the call, or its result has gone.
@@ -76,8 +89,4 @@ def replayed(result: Result) -> Json:
 
 
 def with_warning(result: Json, warning: str) -> Json:
-    """Some hosts show a model only the structured content, so that gets the warning too."""
-    warned = marked({**result, "content": [*blocks_of(result), text_block(warning)]})
-    if isinstance(structured := result.get("structuredContent"), dict):
-        warned["structuredContent"] = {"counterfoil/notice": warning, **structured}
-    return warned
+    return _also_structured(marked({**result, "content": [*blocks_of(result), text_block(warning)]}), warning)

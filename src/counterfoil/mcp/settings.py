@@ -3,10 +3,10 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 Effect = Literal["read", "idempotent", "write"]
 
@@ -36,6 +36,26 @@ def chosen(by_pattern: Mapping[str, _Value], tool: str) -> _Value | None:
         return by_pattern.get(tool)
     fitting = [pattern for pattern in by_pattern if fnmatchcase(tool, pattern)]
     return by_pattern[max(fitting, key=len)] if fitting else None
+
+
+def misfits(settings: Settings, input_schemas: Mapping[str, Any]) -> Iterator[str]:
+    """What the flags name and the server does not have. A typo would quietly take a protection away."""
+    by_argument = {"--identity": settings.identities, "--reads": settings.reads, "--writes": settings.writes}
+    by_tool: dict[str, Mapping[str, object]] = {"--effect": settings.effects, "--once": settings.once}
+    for flag, by_pattern in (by_tool | by_argument).items():
+        for pattern in by_pattern:
+            schemas = [
+                schema
+                for tool, schema in input_schemas.items()
+                if tool == pattern or fnmatchcase(tool, pattern)
+            ]
+            if not schemas:
+                yield f"{flag} {pattern} fits none of the server's tools."
+            declared = [schema.get("properties") for schema in schemas if isinstance(schema, dict)]
+            known = {name for names in declared if isinstance(names, dict) for name in names}
+            for name in by_argument.get(flag, {}).get(pattern, ()):
+                if known and name not in known:
+                    yield f"{flag} {pattern} names the argument {name!r}, which that tool does not take."
 
 
 def command_name(command: Sequence[str]) -> str:

@@ -2,21 +2,22 @@
 
 from counterfoil.mcp import jsonrpc
 from counterfoil.mcp.builtin_tools import NAMES
-from counterfoil.mcp.exchange import Exchange, Handler
+from counterfoil.mcp.exchange import Exchange, Handler, warn
 from counterfoil.mcp.jsonrpc import Message
 from counterfoil.mcp.outcome import Json
 from counterfoil.mcp.questions import ask
 from counterfoil.mcp.relay import Relay
 from counterfoil.mcp.revisions import server_stamp
-from counterfoil.mcp.settings import Effect
+from counterfoil.mcp.settings import Effect, Settings, misfits
 from counterfoil.values import strict
 
 _MOST_PAGES = 1_000
 
 
 class ToolList(Handler):
-    def __init__(self, relay: Relay, builtins: list[Json]) -> None:
-        self._relay, self._builtins = relay, builtins
+    def __init__(self, relay: Relay, builtins: list[Json], settings: Settings) -> None:
+        self._relay, self._builtins, self._settings = relay, builtins, settings
+        self._warned: set[str] = set()
         self._effects: dict[str, Effect] = {}
         self._sought: set[str] = set()  # names for which the server's whole list has been read
         # Never emptied, so that a built-in tool does not change its name back and forth.
@@ -79,6 +80,11 @@ class ToolList(Handler):
                 self._effects[name] = _effect(tool.get("annotations"))
                 self.input_schemas[name] = tool.get("inputSchema")
                 self._server_names.add(name)
+        if tools and not page.get("nextCursor"):
+            for misfit in misfits(self._settings, self.input_schemas.copy()):
+                if misfit not in self._warned:
+                    self._warned.add(misfit)
+                    warn(misfit)
 
 
 def _effect(annotations: object) -> Effect:
