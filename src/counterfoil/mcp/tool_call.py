@@ -23,6 +23,8 @@ _IN_DOUBT = re.compile(
     r"(?i)timed?[ _-]?out|deadline[ _]?exceeded|broken ?pipe|hang up|disconnected|unexpected EOF"
     r"|connection[ _]?(was )?(closed|reset|lost|aborted)|lost (the )?connection|ECONN(RESET|ABORTED)|EPIPE"
 )
+# The TypeScript SDK turns such an error into a result, in these words, when a tool throws it.
+_THROWN_IN_DOUBT = re.compile(r"MCP error (-32001: |-32000: Connection closed)")
 # A reply may hold a stub twice, and an escape takes up to six characters for one.
 _MOST_ESCAPED_STUB_RATIO = 1.25
 
@@ -176,6 +178,9 @@ class ToolCall(Handler):
 
 def doubt_in(reply: Json) -> str | None:
     """The cause, if the reply is an error that reports a timeout or a lost connection."""
+    if has_failed(reply) and isinstance(result := reply.get("result"), dict):
+        text = visible_text(result)
+        return f"the server reported {text}" if _THROWN_IN_DOUBT.match(text) else None
     error = _error_of(reply)
     number, message = error.get("code"), str(error.get("message", ""))
     if number in _TIMED_OUT or (number not in jsonrpc.NOT_UNDERSTOOD and _IN_DOUBT.search(message)):
