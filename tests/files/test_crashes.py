@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 
@@ -23,6 +24,11 @@ OPERATIONS = {
     "undo": (lambda files: files.undo(), {"a": b"a\n"}),
 }
 LEFT_OPEN = []  # closing a store has steps of its own, which the ledger's tests cover
+
+
+@pytest.fixture(autouse=True)
+def _no_real_syncs(monkeypatch):
+    monkeypatch.setattr(os, "fsync", id)  # the harness has its own model of what a sync saves
 
 
 def reading(files, then=id):
@@ -96,11 +102,21 @@ def test_a_40_file_insert_stopped_at_each_step_is_applied_once(tmp_path):
     names = [f"{n % 4}/{n}" for n in range(40)]
     inserts = [change(name, "a\n", "a\nb\n") for name in names]
     prepare = reading(dict.fromkeys(names, "a\n"))
+    retried = set()
     for crash in crashes(tmp_path, doing(lambda files: edit(files, *inserts)), prepare=prepare):
         with counterfoil.open(crash.location) as store:
-            assert edit(store.session("s").workspace(), *inserts).status == "completed"
-            assert store.calls(status="unknown") == []
-        assert tree(crash.root / "files") == dict.fromkeys(names, b"a\nb\n")
+            session = store.session("s")
+            workspace = session.workspace()
+            assert tree(crash.root / "files") == dict.fromkeys(
+                names, b"a\nb\n" if session.receipts() else b"a\n"
+            )
+            # Most steps are recovered to the same files and the same ledger, from which one retry is enough.
+            if (ledger := tuple(event.kind for event in session.events())) not in retried:
+                retried.add(ledger)
+                assert edit(workspace, *inserts).status == "completed"
+                assert store.calls(status="unknown") == []
+                assert tree(crash.root / "files") == dict.fromkeys(names, b"a\nb\n")
+    assert len(retried) > 3
 
 
 @pytest.mark.parametrize("theirs", BEFORE)

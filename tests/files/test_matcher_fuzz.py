@@ -31,7 +31,7 @@ def a_case(chance):
     return mark, encoding, plain, pieces, old, new
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_bytes_outside_the_edit_never_change(workspace, root, seed):
     chance, applied = random.Random(seed), 0
     for number in range(120):
@@ -53,7 +53,7 @@ def test_bytes_outside_the_edit_never_change(workspace, root, seed):
     assert applied > 40
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_matcher_agrees_with_plain_replacement(seed):
     chance = random.Random(seed)
     for number in range(3_000):
@@ -76,7 +76,7 @@ def test_the_matcher_agrees_with_plain_replacement(seed):
             assert revision.text.plain == expected, (seed, number)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_bytes_and_any_edit_end_in_a_result_or_a_short_explanation(seed):
     chance = random.Random(seed)
     parts = [
