@@ -77,6 +77,13 @@ def test_a_reworded_mail_is_the_same_mail_if_the_tool_says_so(store, mail):
     assert session.call("send_mail", mail, {"to": "bob", "body": "Hi"}).status == "completed"
 
 
+def test_a_mistyped_identity_does_not_make_different_calls_identical(store, mail):
+    session = store.session("s", policy=Policy(tools={"send": {"identity": ["too"], "once": True}}))
+    for to in ("ann", "bob", "ann"):
+        session.call("send", mail, {"to": to})
+    assert mail.sent == ["ann", "bob"]
+
+
 def test_a_deliberate_repeat_runs(session, mail):
     session.call("send", mail, TO_ANN)
     session.call("send", mail, TO_ANN)

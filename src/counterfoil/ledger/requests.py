@@ -87,7 +87,9 @@ class Request:
     def likeness(self) -> bytes:
         if self.identity is None and self.server is None:
             return self.digest
-        names = self.arguments if self.identity is None else self.identity
+        # Names that the call does not have are a mistake, and must not make all the tool's calls one.
+        is_misnamed = self.identity and self.arguments.keys().isdisjoint(self.identity)
+        names = self.arguments if self.identity is None or is_misnamed else self.identity
         return digest(self.server, self.tool, {name: self.arguments.get(name) for name in names})
 
     @cached_property
