@@ -202,6 +202,7 @@ def test_a_database_that_crashes_under_load_loses_nothing_and_repeats_nothing(ef
             effects.add(invoice)
             return invoice
 
+        notes.add("open")
         for number in range(10**6):
             invoice = f"{session.name}/{number}"
             with suppress(CounterfoilError):  # only a rival's write to the same session can refuse one
@@ -214,6 +215,7 @@ def test_a_database_that_crashes_under_load_loses_nothing_and_repeats_nothing(ef
     with services.own(services.Postgres) as postgres:
         pids = [worker(postgres.url(), name, work, Limits()) for name in ("a", "b", "shared", "shared")]
         try:
+            until(lambda: notes.counts["open"] == 4)  # opening a store does not wait for its server
             for crash in range(1, 4):
                 until(lambda: len(notes.counts) > 60 * crash)  # noqa: B023
                 postgres.stop()
@@ -224,5 +226,5 @@ def test_a_database_that_crashes_under_load_loses_nothing_and_repeats_nothing(ef
         assert set(effects.counts.values()) == {1}
         with counterfoil.open(postgres.url()) as store:
             completed = {call.arguments["invoice"] for call in store.calls(status="completed")}
-            assert completed == set(effects.counts) == set(notes.counts) - {"stop"}
+            assert completed == set(effects.counts) == set(notes.counts) - {"open", "stop"}
             assert store.check().problems == []

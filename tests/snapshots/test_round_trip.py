@@ -61,7 +61,8 @@ def test_quoting_gains_nothing_for_a_session_held_to_its_own_handles(store, othe
 
 def test_a_deleted_artifact_stays_deleted(store, session, other):
     store.artifacts.delete(handle := converse(session))
-    assert restored(other, taken(session)).view() == session.view()
+    view = session.view()
+    assert restored(other, taken(session)).view() == view
     assert code_of(other.artifacts.read, handle) == "deleted"
     assert other.check().problems == []
 

@@ -9,7 +9,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from os.path import commonprefix
 
 from counterfoil.artifacts.catalog import HANDLE
 from counterfoil.upkeep.scrub.spellings import MARK, Hit
@@ -58,11 +57,16 @@ class Fragments:
                     yield Hit(start, end)
 
 
+def _shared_length(one: bytes, other: bytes) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (ours, theirs) in pairs if ours != theirs), min(len(one), len(other)))
+
+
 def _beginnings(data: bytes, form: bytes, least: int, ends: set[int]) -> Iterator[tuple[int, int]]:
     """Where at least `least` bytes of the beginning of `form` run up to one of the `ends`."""
     at = data.find(form[:least])
     while at >= 0:
-        shared = len(commonprefix([form, data[at : at + len(form)]]))  # noqa: RUF071 (no paths)
+        shared = _shared_length(form, data[at : at + len(form)])
         if end := next((end for end in range(at + shared, at + least - 1, -1) if end in ends), None):
             yield at, end
         at = data.find(form[:least], end or at + 1)
