@@ -6,6 +6,9 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 CORE_TESTS := $(addprefix tests/,artifacts calls cli context ledger snapshots transcripts upkeep)
 BENCHMARKS ?= steps calls wrap recall edits drift inspector workers upkeep frameworks
 
+# The tests sync very often and model power loss themselves, so they run in memory where there is room.
+IN_MEMORY := $(shell df -Pk /dev/shm 2>/dev/null | awk '$$4 + 0 > 8000000 { print "TMPDIR=/dev/shm" }')
+
 .PHONY: demo install test test-lowest lint soak bench
 
 demo: $(VENV)/.core
@@ -16,13 +19,13 @@ install: $(VENV)/.dev
 test: install tests/node_modules
 	$(BIN)/python -m tests.support.programs
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(IN_MEMORY) $(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-lowest: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-lowest
 	$(BIN)/uv pip install --quiet --python $(VENV)-lowest --resolution lowest-direct --editable .
 	$(BIN)/uv pip install --quiet --python $(VENV)-lowest --group core-tests
-	$(VENV)-lowest/bin/pytest --numprocesses 3 --database sqlite -m "not postgresql" $(CORE_TESTS)
+	$(IN_MEMORY) $(VENV)-lowest/bin/pytest --numprocesses 3 --database sqlite -m "not postgresql" $(CORE_TESTS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -31,8 +34,8 @@ lint: install
 	$(BIN)/lint-imports
 
 soak: install
-	$(BIN)/python -m tests.faults.remove_syncs
-	$(BIN)/python -m tests.simulation.run --faults 10000
+	$(IN_MEMORY) $(BIN)/python -m tests.faults.remove_syncs
+	$(IN_MEMORY) $(BIN)/python -m tests.simulation.run --faults 10000
 
 bench: install tests/node_modules
 	$(INSTALL) --group bench
