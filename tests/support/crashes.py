@@ -19,6 +19,7 @@ import signal
 import sys
 import traceback
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -115,7 +116,8 @@ def _warm_up():
     for package in ("context", "workspace", "upkeep"):
         home = importlib.import_module(f"counterfoil.{package}")
         for module in pkgutil.walk_packages(home.__path__, f"{home.__name__}."):
-            importlib.import_module(module.name)
+            with suppress(ModuleNotFoundError):  # it needs an extra
+                importlib.import_module(module.name)
     importlib.import_module("counterfoil.store")
 
 
