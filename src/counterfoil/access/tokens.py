@@ -1,5 +1,6 @@
 """`store.tokens`: bearer tokens, each for one tenant and one role. The store keeps only their hashes."""
 
+import builtins
 import hashlib
 import hmac
 import re
@@ -69,7 +70,7 @@ class Tokens:
             sql = f"UPDATE tokens SET revoked_ms = ? {where[0]} AND revoked_ms IS NULL"
             return tx.run(sql, tx.now_ms(), *where[1:]) > 0
 
-    def list(self, *, all_tenants: bool = False) -> list[Token]:
+    def list(self, *, all_tenants: bool = False) -> builtins.list[Token]:
         """Oldest first, the expired and revoked ones too."""
         if all_tenants:
             self._gate.require("all_tenants")
