@@ -126,9 +126,7 @@ class Session:
     def child(self, name: str) -> "Session":
         """Create or resume a session for a sub-agent: `<this name>/<name>`, with this format and policy."""
         name = f"{self.name}/{name}"
-        if not self._ledger.find(name):
-            opening.create(self._ledger, name, self.format, self.policy, parent=self.name)
-        journal = self._ledger.get(name)
+        journal = opening.find_or_create(self._ledger, name, self.format, self.policy, parent=self.name)
         return Session(self._ledger, self._gate, journal, *opening.resume(journal, self.format, self.policy))
 
     def events(

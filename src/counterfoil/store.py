@@ -99,10 +99,9 @@ class Store:
         """
         if not isinstance(policy, Policy | None):
             raise CounterfoilError("bad_policy", f"A policy is a counterfoil.Policy, not {policy!r}.")
-        if create and not self._ledger.find(name):
-            opening.create(self._ledger, name, format or "openai-chat", policy or Policy())
-        journal = self._ledger.get(name)
-        return Session(self._ledger, self._gate, journal, *opening.resume(journal, format, policy), on_drift)
+        ledger = self._ledger
+        journal = opening.find_or_create(ledger, name, format, policy) if create else ledger.get(name)
+        return Session(ledger, self._gate, journal, *opening.resume(journal, format, policy), on_drift)
 
     def tools(self) -> list[dict[str, Any]]:
         """Definitions of the built-in tools as MCP lists them, for a server that has no session yet."""

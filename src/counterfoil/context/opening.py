@@ -22,11 +22,16 @@ def opened(format: str, policy: Policy, parent: str | None = None) -> Opened:
     return Opened(format=format, tools=tools, policy=remembered(policy), parent=parent)
 
 
-def create(ledger: Ledger, name: str, format: str, policy: Policy, parent: str | None = None) -> None:
-    """Does nothing if a rival has created it first."""
-    first = opened(format, policy, parent)
+def find_or_create(
+    ledger: Ledger, name: str, format: str | None, policy: Policy | None, parent: str | None = None
+) -> Journal:
+    """If a rival creates it first, that one stands."""
+    if journal := ledger.find(name):
+        return journal
+    first = opened(format or "openai-chat", policy or Policy(), parent)
     with ledger.db.write() as tx:
         ledger.create(tx, name, first)
+    return ledger.get(name)
 
 
 def resume(journal: Journal, format: str | None, policy: Policy | None) -> tuple[Opened, Policy]:

@@ -118,8 +118,8 @@ def _played(runs: list[list[Turn]], format: str, policy: Policy, limits: Limits)
     ):
         ledger = Ledger(Vault(db), "replay", limits)
         for number, turns in enumerate(runs):
-            opening.create(ledger, str(number), format, policy)
-            feeder = Feeder(ledger, ledger.get(str(number)), format, policy, Omissions())
+            journal = opening.find_or_create(ledger, str(number), format, policy)
+            feeder = Feeder(ledger, journal, format, policy, Omissions())
             for turn in turns:
                 if turn.reply:
                     feeder.flush()
