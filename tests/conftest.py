@@ -42,6 +42,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("database", chosen or _DATABASES, indirect=True)
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Keep bytes out of ids: parallel workers must agree on ids, and gzip's bytes hold the time."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture
 def database(request):
     """The kind of database that `location` is in."""
