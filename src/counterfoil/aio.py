@@ -99,9 +99,9 @@ async def _run(attempt: Attempt, tool: Callable[[], Any], is_async: bool) -> Res
         except BaseException as error:
             if isinstance(error, Suspend) or not isinstance(error, Exception):
                 with attempt:  # without an await, which a second cancellation could cut short
-                    attempt.raised(error)
+                    attempt._raised(error)
                 raise
-            await _in_thread(partial(attempt.raised, error, ambient), lambda _: attempt.release())
+            await _in_thread(partial(attempt._raised, error, ambient), lambda _: attempt.release())
         else:
             await _in_thread(partial(attempt.complete, value), lambda _: attempt.release())
     with attempt:
@@ -129,7 +129,7 @@ async def _outlasting_cancellation(attempt: Attempt, tool: Callable[[], Any]) ->
     def record_late(_: object) -> None:
         with attempt:
             if error := ended.exception():
-                attempt.raised(error)
+                attempt._raised(error)
             elif not (inspect.isawaitable(ended.result()) or inspect.isasyncgen(ended.result())):
                 attempt.complete(ended.result())
 

@@ -37,7 +37,7 @@ class Limits:
     late_reply_seconds: float = 10  # how long `wrap` takes a cancelled write to be still running
     idle_seconds: float = 30 * 60  # over HTTP, until a server that nobody uses is stopped
     http_sessions: int = 32  # for each token
-    failed_attempts: int = 20  # from one address in a minute
+    failed_logins: int = 20  # from one address in a minute
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -257,15 +257,15 @@ class Session:
         """The session's committed edits, newest first. `before` is a position."""
         return self._files.receipts(before, limit)
 
-    def export(self, file: "File", *, history: bool = False, lines: bool | None = None) -> int:
+    def export(self, file: "File", *, history: bool = False, jsonl: bool | None = None) -> int:
         """Write the view, or with `history` every message whole, and return how many messages that is.
 
-        It is a JSON list, or JSON Lines with `lines` or if the file's name ends in .jsonl.
+        It is a JSON list, or JSON Lines with `jsonl` or if the file's name ends in .jsonl.
         """
         from counterfoil.upkeep.transcripts.exporting import export
 
         with self._gate.operation("export", self.name):
-            return export(self._transcript, file, self._ledger.db.directory, history=history, lines=lines)
+            return export(self._transcript, file, self._ledger.db.directory, history=history, jsonl=jsonl)
 
     def mounts(self) -> list[MountInfo]:
         """Where the session's files are, how many have fingerprints, and whether `drift` checks them."""

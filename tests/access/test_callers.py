@@ -109,7 +109,7 @@ def test_an_owner_with_a_token_is_kept_to_its_tenant(store, location):
     owner = store.authenticate(token.secret)
     assert [each.id for each in owner.tokens.list()] == [token.id]
     assert [(entry.number, entry.tenant) for entry in owner.audit.entries()] == [(2, "acme"), (1, "acme")]
-    with refused("missing"):
+    with refused("not_found"):
         owner.tokens.revoke(ours.id)
     for listing in (owner.tokens.list, owner.audit.entries):
         with refused("denied"):

@@ -25,7 +25,7 @@ def test_the_conversations_command_does_all_that_the_library_does(tmp_path):
 
 
 def test_tokens_of_any_tenant_are_created_listed_revoked_and_audited(store, location):
-    secret = cli("token", "create", "--tenant", "acme", "--expires", "2h", store=location).out.strip()
+    secret = cli("token", "create", "--tenant", "acme", "--lifetime", "2h", store=location).out.strip()
     caller = store.authenticate(secret).caller
     assert (caller.tenant, caller.role) == ("acme", "agent")
     cli("token", "revoke", caller.token, store=location)
@@ -34,4 +34,4 @@ def test_tokens_of_any_tenant_are_created_listed_revoked_and_audited(store, loca
     assert secret not in listing.out
     log = cli("audit", "--key", caller.token, "--since", "1d", "--json", store=location).json
     assert [entry["action"] for entry in log] == ["tokens.revoke", "tokens.create"]
-    assert "30d" in cli("token", "create", "--expires", "soon", store=location, status=2).err
+    assert "30d" in cli("token", "create", "--lifetime", "soon", store=location, status=2).err

@@ -79,27 +79,27 @@ def test_arguments_work_as_models_send_them(options, expected):
 @pytest.mark.parametrize(
     ("options", "code", "words"),
     [
-        ({"offset": "soon"}, "bad_argument", "whole number"),
-        ({"offset": 1.5}, "bad_argument", "whole number"),
-        ({"offset": True}, "bad_argument", "whole number"),
-        ({"offset": float("nan")}, "bad_argument", "whole number"),
-        ({"offset": 10**5000}, "bad_argument", "whole number"),
-        ({"offset": "9" * 5000}, "bad_argument", "whole number"),
-        ({"limit": -1}, "bad_argument", "1 or more"),
-        ({"lines": "9-3"}, "bad_argument", "120-180"),
-        ({"lines": "\ud800"}, "bad_argument", "120-180"),
-        ({"lines": {"from": 1}}, "bad_argument", "lines"),
-        ({"search": ["a"]}, "bad_argument", "string"),
-        ({"search": "a" * 5_000}, "bad_argument", "Shorten"),
-        ({"search": "a", "regex": "b"}, "bad_argument", "not both"),
-        ({"page": 2}, "bad_argument", "offset"),
+        ({"offset": "soon"}, "invalid_arguments", "whole number"),
+        ({"offset": 1.5}, "invalid_arguments", "whole number"),
+        ({"offset": True}, "invalid_arguments", "whole number"),
+        ({"offset": float("nan")}, "invalid_arguments", "whole number"),
+        ({"offset": 10**5000}, "invalid_arguments", "whole number"),
+        ({"offset": "9" * 5000}, "invalid_arguments", "whole number"),
+        ({"limit": -1}, "invalid_arguments", "1 or more"),
+        ({"lines": "9-3"}, "invalid_arguments", "120-180"),
+        ({"lines": "\ud800"}, "invalid_arguments", "120-180"),
+        ({"lines": {"from": 1}}, "invalid_arguments", "lines"),
+        ({"search": ["a"]}, "invalid_arguments", "string"),
+        ({"search": "a" * 5_000}, "invalid_arguments", "Shorten"),
+        ({"search": "a", "regex": "b"}, "invalid_arguments", "not both"),
+        ({"page": 2}, "invalid_arguments", "offset"),
         ({"offset": 99}, "out_of_range", "below 8"),
         ({"lines": "3"}, "out_of_range", "has 2 lines"),
         ({"lines": "1", "offset": 6}, "out_of_range", "those lines"),
     ],
     ids=lambda value: "-".join(value) if isinstance(value, dict) else value,
 )
-def test_a_bad_argument_is_refused_with_the_way_out(options, code, words):
+def test_a_invalid_arguments_is_refused_with_the_way_out(options, code, words):
     with pytest.raises(CounterfoilError, match=words) as refusal:
         Stored("one\ntwo\n").recall(**options)
     assert refusal.value.code == code

@@ -17,7 +17,7 @@ def test_an_id_that_two_sessions_use_needs_the_session_and_then_that_call_runs_a
     first, second = store.session("first"), store.session("second")
     keys = [cut_off(session, id="call_0").key for session in (first, second)]
     refusal = cli("resolve", "call_0", "--not-happened", "--json", store=location, status=1).json["error"]
-    assert refusal["code"] == "ambiguous"
+    assert refusal["code"] == "ambiguous_call"
     assert all(key in refusal["message"] for key in keys)
 
     cli("resolve", "call_0", "--session", "second", "--not-happened", store=location)

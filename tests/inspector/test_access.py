@@ -107,7 +107,7 @@ def test_pages_and_refusals_allow_no_inline_script_no_framing_and_no_cache(owner
 
 def test_guessing_is_shut_out_and_the_owner_is_not(store, home):
     with serving(home) as inspector, inspector.logged_in() as owner, inspector.client() as stranger:
-        tries = range(store.limits.failed_attempts + 1)
+        tries = range(store.limits.failed_logins + 1)
         assert {stranger.get("/", params={"token": f"guess {n}"}).status_code for n in tries} == {401, 429}
         assert owner.get("/").status_code == 200
 

@@ -255,8 +255,8 @@ def test_what_a_preview_cut_off_is_removed_too(store, session):
 
 def test_what_the_report_of_an_error_cut_off_is_removed_too(store, session):
     for lead in range(450, 480, 6):
-        with session.begin("send", {"lead": lead}) as attempt:
-            attempt.raised(TimeoutError("." * lead + SECRET))
+        with session.begin("send", {"lead": lead}) as attempt, attempt.running():
+            raise TimeoutError("." * lead + SECRET)
     store.scrub(SECRET)
     assert_no_part_left(store)
 

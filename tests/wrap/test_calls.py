@@ -70,9 +70,9 @@ def test_a_session_is_named_by_the_request_then_the_flag_then_the_host(gateway, 
 
 
 def test_a_key_counts_within_its_server(gateway):
-    gateway("--name", "staging").run("send", ANN, KEY)
-    gateway("--name", "production").run("send", ANN, KEY)
-    assert is_replay(gateway("--name", "staging").answered_here("send", ANN, KEY))
+    gateway("--server", "staging").run("send", ANN, KEY)
+    gateway("--server", "production").run("send", ANN, KEY)
+    assert is_replay(gateway("--server", "staging").answered_here("send", ANN, KEY))
 
 
 def test_a_replayed_stub_keeps_its_handle_and_its_bound(gateway):
@@ -217,7 +217,7 @@ def test_a_repeatable_call_that_was_cut_off_runs_again(gateway, tool):
 
 def test_a_hold_does_not_reach_another_server_or_directory(gateway, tmp_path):
     cut_off(gateway)
-    gateway("--name", "other").run("send", ANN)
+    gateway("--server", "other").run("send", ANN)
     gateway(cwd=tmp_path).run("send", ANN)
 
 

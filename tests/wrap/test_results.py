@@ -27,7 +27,7 @@ def recall(wrap, handle, **options):
 
 
 def test_search_finds_a_marker_without_running_the_tool_again(gateway, store):
-    wrap = gateway("--name", "logs", "--session", "run")
+    wrap = gateway("--server", "logs", "--session", "run")
     stub = wrap.run("look", result=LOG)
     assert len(text_of(stub)) <= 4_000
     assert outcome(stub)["status"] == "completed"
@@ -75,7 +75,7 @@ def test_a_deleted_handle_a_mistyped_one_and_a_bad_regex_get_different_answers(g
 def test_a_handle_works_in_another_session_unless_recall_is_limited_to_its_own(gateway):
     handle = handle_of(gateway().run("look", result=LOG))
     assert outcome(recall(gateway(), handle))["status"] == "completed"
-    limited = gateway("--own-handles")
+    limited = gateway("--own-handles-only")
     assert outcome(recall(limited, handle))["status"] == "not_found"
     assert outcome(recall(limited, handle_of(limited.run("look", result=LOG))))["status"] == "completed"
 

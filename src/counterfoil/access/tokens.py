@@ -65,7 +65,7 @@ class Tokens:
             where = ("WHERE id = ? AND tenant = ?", known, self._gate.caller.tenant)
             if not tx.one(f"SELECT 1 FROM tokens {where[0]}", *where[1:]):
                 raise CounterfoilError(
-                    "missing", "There is no token with that id. `counterfoil token list` lists them."
+                    "not_found", "There is no token with that id. `counterfoil token list` lists them."
                 )
             sql = f"UPDATE tokens SET revoked_ms = ? {where[0]} AND revoked_ms IS NULL"
             return tx.run(sql, tx.now_ms(), *where[1:]) > 0

@@ -117,4 +117,4 @@ def _shown(value: Any) -> str:
 
 
 def _refusal(message: str) -> CounterfoilError:
-    return CounterfoilError("bad_argument", message)
+    return CounterfoilError("invalid_arguments", message)

@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except OSError as error:
         _discard_output()
-        report_error("os_error", _describe(error), as_json=False)
+        report_error("io_error", _describe(error), as_json=False)
         return 1
     return status
 
@@ -76,7 +76,7 @@ def _dispatch(argv: list[str]) -> int:
     except BrokenPipeError:
         raise
     except OSError as error:
-        report_error("os_error", _describe(error), as_json=options.get("as_json", False))
+        report_error("io_error", _describe(error), as_json=options.get("as_json", False))
     return 1
 
 

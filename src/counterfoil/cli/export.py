@@ -21,14 +21,9 @@ from counterfoil.cli._stores import open_existing
 def configure(parser: Parser) -> None:
     parser.add_argument("session", metavar="SESSION", help="the session's name")
     parser.add_argument("file", nargs="?", metavar="FILE", help="where to write (default: standard output)")
-    parser.add_argument("-o", "--output", metavar="FILE", help="the same as FILE")
     parser.add_argument("--history", action="store_true", help="every message, with nothing pruned")
     parser.add_argument(
-        "--jsonl",
-        dest="lines",
-        action="store_const",
-        const=True,
-        help="JSON Lines (default: by FILE's ending)",
+        "--jsonl", action="store_const", const=True, help="JSON Lines (default: by FILE's ending)"
     )
     parser.takes_tenant()
     parser.runs(export)
@@ -37,17 +32,16 @@ def configure(parser: Parser) -> None:
 def export(
     session: str,
     file: str | None,
-    output: str | None,
     history: bool,
-    lines: bool | None,
+    jsonl: bool | None,
     tenant: str,
     location: str | None,
     as_json: bool,
 ) -> None:
-    target = destination(output or file or "-")
+    target = destination(file or "-")
     shown = BytesIO() if target is sys.stdout.buffer and sys.stdout.isatty() else None
     with open_existing(location, tenant) as store:
-        count = store.session(session, create=False).export(shown or target, history=history, lines=lines)
+        count = store.session(session, create=False).export(shown or target, history=history, jsonl=jsonl)
     if shown:  # as JSON's own escapes, so that nothing drives the terminal
         say(
             re.sub(

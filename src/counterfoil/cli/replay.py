@@ -38,7 +38,9 @@ def configure(parser: Parser) -> None:
     price("--cache-write", default=Policy.cache_write, help="likewise (default: %(default)s)")
     count = partial(parser.add_argument, type=whole_number, metavar="N")
     count(
-        "--over-tokens", default=2048, help="the plain rule prunes results over this (default: %(default)s)"
+        "--prune-over-tokens",
+        default=2048,
+        help="the plain rule prunes results over this (default: %(default)s)",
     )
     count("--keep-turns", default=Policy.keep_turns, help="outside the last N turns (default: %(default)s)")
     parser.add_argument("--chart", metavar="FILE", help="also draw the running cost, as SVG")
@@ -78,13 +80,13 @@ def replay(parser: Parser, files: list[str], sessions: list[str], as_json: bool,
 
 
 def _policies(
-    cache_read: float, cache_write: float, over_tokens: int, keep_turns: int, **_: Any
+    cache_read: float, cache_write: float, prune_over_tokens: int, keep_turns: int, **_: Any
 ) -> dict[str, Policy]:
     priced = partial(Policy, cache_read=cache_read, cache_write=cache_write)
     return {
         "unpruned": priced(prune=False, inline_chars=2**62),
         "stubs on arrival": priced(prune=False),
-        "plain rule": priced(prune_over_tokens=over_tokens, keep_turns=keep_turns),
+        "plain rule": priced(prune_over_tokens=prune_over_tokens, keep_turns=keep_turns),
         "default": priced(),
         "archive arguments": priced(archive_arguments=True),
         "thinking: drop": priced(thinking="drop"),

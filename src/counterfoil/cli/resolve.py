@@ -85,7 +85,7 @@ def _find(store: Store, name: str, session: str | None) -> Call:
         )
     if len(keys := {str(call.key) for call in calls}) > 1:
         raise CounterfoilError(
-            "ambiguous",
+            "ambiguous_call",
             f"Several unknown calls have the id {name[:80]!a}. Nothing was settled. "
             f"Name one by its key: {gist(', '.join(sorted(keys)), 300)}.",
         )

@@ -4,7 +4,7 @@ A token has a tenant and a role. An agent reaches its tenant's tools and nothing
 the tenant's conversations and the inspector. The store keeps only a hash, so a token is shown once.
 
 Examples:
-  counterfoil token create --role agent --label ci --expires 30d
+  counterfoil token create --role agent --label ci --lifetime 30d
   counterfoil token list
   counterfoil token revoke 7ztwgvf4bc
 """
@@ -23,7 +23,9 @@ def configure(parser: Parser) -> None:
     new = parser.subcommand("create", create)
     new.add_argument("--role", choices=("agent", "owner"), default="agent", help="(default: agent)")
     new.add_argument("--label", metavar="TEXT", help="what the token is for")
-    new.add_argument("--expires", type=span, metavar="SPAN", help="such as 90m, 12h or 30d (default: never)")
+    new.add_argument(
+        "--lifetime", type=span, metavar="SPAN", help="such as 90m, 12h or 30d (default: no end)"
+    )
     new.takes_tenant()
     listing = parser.subcommand("list", list_tokens)
     ending = parser.subcommand("revoke", revoke)
@@ -35,7 +37,7 @@ def configure(parser: Parser) -> None:
 def create(
     role: Literal["agent", "owner"],
     label: str | None,
-    expires: timedelta | None,
+    lifetime: timedelta | None,
     tenant: str,
     location: str | None,
     as_json: bool,
@@ -46,7 +48,7 @@ def create(
       TOKEN=$(counterfoil token create --role owner --tenant acme)
     """
     with counterfoil.open(location, tenant=tenant) as store:
-        token = store.tokens.create(role, label=label, lifetime=expires)
+        token = store.tokens.create(role, label=label, lifetime=lifetime)
     if as_json:
         print_json({"token": token.secret, **_described(token)})
         return

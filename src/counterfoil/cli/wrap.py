@@ -36,7 +36,9 @@ def configure(parser: Parser) -> None:
     parser.add_argument("command", metavar="COMMAND", nargs=REMAINDER, help="the server, with its arguments")
     parser.add_argument("--url", type=_url, help="a server that speaks Streamable HTTP, in place of COMMAND")
     parser.add_argument("--session", metavar="NAME", help="the session (default: the host's, or a new one)")
-    parser.add_argument("--name", help="the server's name, in which keys and holds count (default: made up)")
+    parser.add_argument(
+        "--server", metavar="NAME", help="its name, in which keys and holds count (default: derived)"
+    )
 
     def repeated(flag: str, name: str, metavar: str, kind: Callable[[str], object], about: str) -> None:
         parser.add_argument(
@@ -56,7 +58,9 @@ def configure(parser: Parser) -> None:
     )
     repeated("--writes", "writes", "TOOL=ARG,...", _arguments, "files it changes, which is then not reported")
     repeated("--inline-chars", "inline_chars", "[TOOL=]N", _inline_chars, "put a longer result behind a stub")
-    parser.add_argument("--own-handles", action="store_true", help="recall only the session's own handles")
+    parser.add_argument(
+        "--own-handles-only", action="store_true", help="recall only the session's own handles"
+    )
     _limits.add_flag(parser)
     parser.takes_tenant()
     _http.add_flags(parser)
@@ -73,8 +77,8 @@ def wrap(
     tenant: str,
     limits: Limits,
     session: str | None,
-    name: str | None,
-    own_handles: bool,
+    server: str | None,
+    own_handles_only: bool,
     **by_tool: Any,
 ) -> int:
     command = command[1:] if command[:1] == ["--"] else command
@@ -82,9 +86,9 @@ def wrap(
         parser.error("name the server: either a command after --, or a --url with any --header")
     by_tool = {setting: _gathered(pairs) for setting, pairs in by_tool.items()}
     settings = Settings(
-        server=name or (url_name(url) if url else command_name(command)),
+        server=server or (url_name(url) if url else command_name(command)),
         session=session,
-        own_handles=own_handles,
+        own_handles=own_handles_only,
         **by_tool,
     )
     with ExitStack() as closing:

@@ -112,7 +112,7 @@ class Attempt:
             with self.current():
                 yield
         except BaseException as error:
-            self.raised(error, ambient)
+            self._raised(error, ambient)
             if isinstance(error, Suspend) or not isinstance(error, Exception):
                 raise
 
@@ -125,7 +125,7 @@ class Attempt:
         finally:
             _running.reset(outer)
 
-    def raised(self, error: BaseException, ambient: BaseException | None = None) -> None:
+    def _raised(self, error: BaseException, ambient: BaseException | None = None) -> None:
         """Record what an exception from the tool means: suspended, interrupted or failed."""
         if isinstance(error, Suspend):
             self.suspend()

@@ -116,7 +116,7 @@ class Guard:
             await run_in_threadpool(self._touch_store)
             await JSONResponse({"status": "ok"})(scope, receive, send)
             return
-        is_locked_out = self._failures.add(_address(scope), 0) >= self._store.limits.failed_attempts
+        is_locked_out = self._failures.add(_address(scope), 0) >= self._store.limits.failed_logins
         if is_locked_out and not self._is_known(headers):
             advice = "Too many attempts from this address have failed. Wait a minute."
             raise await self._refused(scope, "too_many_attempts", advice)
@@ -152,7 +152,7 @@ class Guard:
 
     async def _refused(self, scope: Scope, code: str, message: str) -> CounterfoilError:
         # A stranger must not be able to fill the disk through the log.
-        is_logged = self._audited.add(f"{_address(scope)} {code}") <= self._store.limits.failed_attempts
+        is_logged = self._audited.add(f"{_address(scope)} {code}") <= self._store.limits.failed_logins
         if is_logged or STORE in scope:
             with suppress(CounterfoilError):
                 await run_in_threadpool(scope.get(STORE, self._store).audit.refused, self._action, code)

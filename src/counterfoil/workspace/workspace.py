@@ -121,13 +121,13 @@ class Workspace:
         advice = "It holds no file to delete." if recursive else "Set `recursive` to delete its files."
         raise Refusal("invalid_input", "is_directory", f"{place.shown} is a directory. {advice}")
 
-    def verify(self, receipt: str, check: str | None = None) -> Reply:
-        """Run a receipt's check again, or another check."""
+    def verify(self, receipt: str, verify: str | None = None) -> Reply:
+        """Run a receipt's check again, or the check that `verify` names."""
         self._begin()
         if self._table.read_only == self._table.mounts.keys():
             self._table.require_writable(self._table.find("."))
-        tools.require_text(check=check)
-        return self._checks.rerun(receipt, check)
+        tools.require_text(verify=verify)
+        return self._checks.rerun(receipt, verify)
 
     def undo(self, receipt: str | None = None, *, unseen: bool = False) -> Reply:
         """Reverse a receipt, or all the session's edits. An `unseen` undo is drift to the agent."""

@@ -12,10 +12,10 @@ from counterfoil.values import strict
 
 
 def export(
-    transcript: Transcript, file: user_files.File, store: Path | None, *, history: bool, lines: bool | None
+    transcript: Transcript, file: user_files.File, store: Path | None, *, history: bool, jsonl: bool | None
 ) -> int:
-    if lines is None:
-        lines = isinstance(file, str | os.PathLike) and Path(file).suffix.lower() in (".jsonl", ".ndjson")
+    if jsonl is None:
+        jsonl = isinstance(file, str | os.PathLike) and Path(file).suffix.lower() in (".jsonl", ".ndjson")
     messages: Iterable[Message | None] = (
         (entry.message for entry in transcript.history(None, whole=True))
         if history
@@ -27,9 +27,9 @@ def export(
         nonlocal count
         for count, message in enumerate(filter(None, messages), 1):
             yield (
-                _encoded(message) + b"\n" if lines else (b"[\n" if count == 1 else b",\n") + _encoded(message)
+                _encoded(message) + b"\n" if jsonl else (b"[\n" if count == 1 else b",\n") + _encoded(message)
             )
-        if not lines:
+        if not jsonl:
             yield b"\n]\n" if count else b"[]\n"
 
     user_files.write(file, pieces(), store)
