@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from counterfoil.access.gate import Gate
 from counterfoil.context import opening
@@ -11,7 +11,7 @@ from counterfoil.context.builtins import RECALL, RESOLVE_CALL
 from counterfoil.context.formats import format_named
 from counterfoil.context.history import Entry
 from counterfoil.context.policy import Policy, Summarize, ToolPolicy
-from counterfoil.context.runner import Arguments, Functions, Runner
+from counterfoil.context.runner import Arguments, Begin, Functions, Runner
 from counterfoil.context.steps import Step
 from counterfoil.context.transcript import Transcript
 from counterfoil.errors import Suspend
@@ -34,6 +34,19 @@ if TYPE_CHECKING:
     from counterfoil.workspace.workspace import Workspace
 
 
+class How(TypedDict, total=False):
+    """The options of `begin`, for its overloads and its async twin."""
+
+    id: str | None
+    key: str | None
+    effect: Effect | None
+    declared: ToolPolicy | Mapping[str, Any] | None
+    server: str | None
+    reach: str | None
+    rewritten: Mapping[str, Any] | None
+    retry: bool
+
+
 class Session:
     """A named, append-only record of messages and calls. `Store.session` gives one. Threads may share it."""
 
@@ -47,6 +60,7 @@ class Session:
         on_drift: str | None = None,
     ) -> None:
         self._ledger, self._gate, self._journal, self._opened = ledger, gate, journal, opened
+        self._on_drift = on_drift
         self._files = SessionFiles(
             ledger, journal, self.begin, format_named(opened.format).tool, on_drift, gate
         )
@@ -124,10 +138,14 @@ class Session:
         return [format.tool(**definition) for definition in copy.deepcopy(self._opened.tools)]
 
     def child(self, name: str) -> "Session":
-        """Create or resume a session for a sub-agent: `<this name>/<name>`, with this format and policy."""
+        """Create or resume a session for a sub-agent: `<this name>/<name>`, with this format and policies."""
         name = f"{self.name}/{name}"
         journal = opening.find_or_create(self._ledger, name, self.format, self.policy, parent=self.name)
-        return Session(self._ledger, self._gate, journal, *opening.resume(journal, self.format, self.policy))
+        on_drift: str | None = self._files.on_drift
+        if on_drift == "warn" and not self._on_drift:  # nobody chose it, so a restored child stays strict
+            on_drift = None
+        opened, policy = opening.resume(journal, self.format, self.policy)
+        return Session(self._ledger, self._gate, journal, opened, policy, on_drift)
 
     def events(
         self, *, after: int = 0, until: int | None = None, kinds: Collection[str] | None = None
@@ -157,6 +175,15 @@ class Session:
 
     @overload
     def begin(
+        self, tool: str, arguments: Arguments = None, *, wait: Literal[True] = True, **how: Unpack[How]
+    ) -> Attempt: ...
+
+    @overload
+    def begin(
+        self, tool: str, arguments: Arguments = None, *, wait: bool, **how: Unpack[How]
+    ) -> Attempt | None: ...
+
+    def begin(
         self,
         tool: str,
         arguments: Arguments = None,
@@ -169,14 +196,7 @@ class Session:
         reach: str | None = None,
         rewritten: Mapping[str, Any] | None = None,
         retry: bool = False,
-        wait: Literal[True] = True,
-    ) -> Attempt: ...
-
-    @overload
-    def begin(self, tool: str, arguments: Arguments = None, *, wait: bool, **how: Any) -> Attempt | None: ...
-
-    def begin(
-        self, tool: str, arguments: Arguments = None, *, id: str | None = None, wait: bool = True, **how: Any
+        wait: bool = True,
     ) -> Attempt | None:
         """The first half of `call`, for code that runs the tool itself.
 
@@ -186,9 +206,19 @@ class Session:
         With `retry`, a write that failed runs again. Without `wait`, return None where the call would have
         to wait for another.
         """
-        if unexpected := how.keys() - {"key", "effect", "declared", "server", "reach", "rewritten", "retry"}:
-            raise TypeError(f"begin() got an unexpected keyword argument {unexpected.pop()!r}")
-        return self._runner.begin(tool, arguments, id, wait=wait, **how)
+        return self._runner.begin(
+            tool,
+            arguments,
+            id,
+            key=key,
+            effect=effect,
+            declared=declared,
+            server=server,
+            reach=reach,
+            rewritten=rewritten,
+            retry=retry,
+            wait=wait,
+        )
 
     def pending(self) -> list[Call]:
         """The calls of the model's last message that may run now."""
@@ -200,7 +230,7 @@ class Session:
         If a tool raises `Suspend`, the others still run, and then it is raised here.
         """
         results, suspended = [], None
-        for begin, tool, _ in self._runner.due(self._with_built_ins(functions)):
+        for begin, tool, _ in self._due(functions):
             try:
                 results.append(_run(begin(wait=True), tool))
             except Suspend as pause:
@@ -214,8 +244,8 @@ class Session:
         built_in: Functions = {RECALL: self.recall, RESOLVE_CALL: self._claim}
         return {tool["name"]: built_in[tool["name"]] for tool in self._opened.tools}
 
-    def _with_built_ins(self, functions: Functions) -> Functions:
-        return {**self.functions(), **functions}
+    def _due(self, functions: Functions) -> list[tuple[Begin, Callable[[], Any], Effect]]:
+        return self._runner.due({**self.functions(), **functions})
 
     def _claim(self, call: str, happened: bool) -> str:
         self.resolve(call, happened=happened, claim=True)
@@ -295,9 +325,10 @@ class Session:
         """A new session with this one's policy, and its events: all, or those up to position `at`."""
         from counterfoil.upkeep.forking import fork
 
+        self._ledger.deliveries.flush()
         with self._gate.operation("fork", self.name, name):
             journal = fork(self._ledger, self._journal, name, at, self.policy)
-        return Session(self._ledger, self._gate, journal, self._opened, self.policy)
+        return Session(self._ledger, self._gate, journal, self._opened, self.policy, self._on_drift)
 
 
 def _run(attempt: Attempt | None, tool: Callable[[], Any]) -> Result:

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self
 
 from counterfoil.access.audit import Audit
@@ -160,7 +161,7 @@ class Store:
 
         if all_tenants:
             self.require("all_tenants")
-        with (self._gate.guarded if dry_run else self._gate.operation)("scrub"):
+        with self._removal("scrub", dry_run):
             return scrub(self._ledger, secret, dry_run=dry_run, all_tenants=all_tenants, progress=progress)
 
     def check(
@@ -226,7 +227,7 @@ class Store:
 
     def gc(self, *, dry_run: bool = False) -> GcReport:
         """Remove what nothing can reach and artifacts whose lifetime has ended, and give the space back."""
-        with (self._gate.guarded if dry_run else self._gate.operation)("gc"):
+        with self._removal("gc", dry_run):
             return collect(self._ledger, dry_run=dry_run)
 
     def delete(
@@ -243,11 +244,13 @@ class Store:
         Keys stay spent. `force` deletes a session that has work under way. `wipe` rewrites the database, so
         that its files keep no deleted bytes.
         """
-        with (self._gate.guarded if dry_run else self._gate.operation)(
-            "delete", ", ".join(map(str, sessions))
-        ):
+        with self._removal("delete", dry_run, ", ".join(map(str, sessions))):
             ages = (older_than, artifacts_older_than)
             return delete(self._ledger, sessions, *ages, dry_run=dry_run, force=force, wipe=wipe)
+
+    def _removal(self, action: str, dry_run: bool, key: str | None = None) -> AbstractContextManager[None]:
+        """A dry run needs the same permission, but is audited only if it is refused."""
+        return (self._gate.guarded if dry_run else self._gate.operation)(action, key)
 
 
 def open(

@@ -54,3 +54,9 @@ def test_a_program_that_ends_without_closing_its_store_loses_no_mark(store, loca
     """
     subprocess.run([sys.executable, "-c", program, location], check=True)
     assert len(list(store.session("s").events(kinds=["delivered"]))) == 100
+
+
+def test_a_deliberate_repeat_runs_in_a_fork(session, burst, mail):
+    fork = session.fork("fork")
+    assert len(list(fork.events(kinds=["delivered"]))) == 20
+    assert not fork.call("send", mail).replayed

@@ -45,3 +45,16 @@ def test_a_child_has_its_parents_format_and_policy_and_its_own_messages(store):
     child = store.session("parent/helper")
     assert (child.policy, child.view(), parent.view()) == (parent.policy, [user("Help.")], [])
     assert list(child.functions()) == ["recall", "resolve_call"]
+
+
+@pytest.mark.parametrize("relative", ["child", "fork"])
+def test_a_child_or_a_fork_meets_drift_as_its_parent_does(store, tmp_path, relative):
+    (file := tmp_path / "a.txt").write_text("one")
+    for name in ("strict", "off"):
+        for session in (store.session(name), store.session(name).child("x")):
+            session.workspace({"/repo": tmp_path}).read("a.txt")
+    file.write_text("two")
+    strict, off = (store.session(name, on_drift=name) for name in ("strict", "off"))
+    with pytest.raises(counterfoil.DriftError):
+        getattr(strict, relative)("x").view()
+    assert (off.child("x") if relative == "child" else off.fork("y")).view() == []

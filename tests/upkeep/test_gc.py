@@ -130,3 +130,13 @@ def test_the_command_shows_its_plan_and_then_acts(store, location):
     assert handle in plan
     assert "Would remove 1 expired artifact, 1 body of 5 bytes." in plan
     assert cli("gc", "--json", store=location).json["expired"] == [handle]
+
+
+def test_a_dry_run_needs_permission_and_is_audited_only_when_refused(store, session):
+    removals = {"gc": (), "delete": ("test",), "scrub": ("a-made-up-secret",)}
+    for action, arguments in removals.items():
+        getattr(store, action)(*arguments, dry_run=True)
+        with pytest.raises(counterfoil.CounterfoilError):
+            getattr(store.as_agent(), action)(*arguments, dry_run=True)
+        getattr(store, action)(*arguments)
+        assert [entry.outcome for entry in store.audit.entries(action=action)] == ["ok", "denied"]

@@ -89,7 +89,14 @@ class Runner:
         )
 
     def begin(
-        self, tool: str, arguments: Arguments, id: str | None, *, wait: bool, **how: Any
+        self,
+        tool: str,
+        arguments: Arguments,
+        id: str | None,
+        *,
+        wait: bool,
+        place: calls.Place | None = None,
+        **how: Any,
     ) -> Attempt | None:
         try:
             parsed, invalid = parsed_arguments(arguments, self._ledger.limits.json_depth), None
@@ -109,16 +116,18 @@ class Runner:
                 return calls.refuse(writer, replace(request, key=None), None, invalid.code, invalid.message)
             return asked
 
-        return self._begin(request, find, wait=wait)
+        return self._begin(request, find, wait=wait, place=place)
 
-    def _begin(self, request: Request, find: calls.FindAsked, *, wait: bool) -> Attempt | None:
+    def _begin(
+        self, request: Request, find: calls.FindAsked, *, wait: bool, place: calls.Place | None = None
+    ) -> Attempt | None:
         if self._files:
             self._files.admit()
         if self._files and (request.reads or request.writes):
             request = replace(
                 request, along=self._files.declared(request.given, request.reads, request.writes)
             )
-        return calls.begin(self._ledger, self._journal, request, find, wait=wait)
+        return calls.begin(self._ledger, self._journal, request, find, wait=wait, place=place)
 
     def _unanswered(self) -> list[tuple[Ask, str]]:
         with self._journal.folded(Timeline) as timeline, self._ledger.db.read() as tx:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from counterfoil.errors import CounterfoilError
@@ -29,6 +29,13 @@ class _Answer(NamedTuple):
     to_deliver: CallRow | None = None
 
 
+@dataclass
+class Place:
+    """The ask that a request was found to be, for a caller who waits between its own calls of `begin`."""
+
+    ask: AskRef | None = None
+
+
 def pauses() -> Iterator[float]:
     """Seconds to wait between looks at a call that someone else is running."""
     seconds = 0.002
@@ -38,13 +45,13 @@ def pauses() -> Iterator[float]:
 
 
 def begin(
-    ledger: Ledger, journal: Journal, request: Request, find: FindAsked, *, wait: bool
+    ledger: Ledger, journal: Journal, request: Request, find: FindAsked, *, wait: bool, place: Place | None
 ) -> Attempt | None:
     reconciled: set[str] = set()
-    waiting, awaited = pauses(), None
-    while isinstance(step := _step(ledger, journal, request, find, awaited, reconciled), Ruling):
+    waiting, place = pauses(), place or Place()
+    while isinstance(step := _step(ledger, journal, request, find, place.ask, reconciled), Ruling):
         assert step.earlier
-        awaited = step.ask
+        place.ask = step.ask
         if step.action is Action.UNKNOWN and request.reconcile:
             reconciled.add(step.earlier.row.ref)
             reconcile(ledger, step.earlier, request.reconcile, request.inline_chars)

@@ -1,0 +1,80 @@
+"""Awaiting the synchronous core, which runs in threads of its own."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from counterfoil import disk
+from counterfoil.ledger.settling import calling_loop
+
+P = ParamSpec("P")
+T = TypeVar("T")
+U = TypeVar("U")
+
+# Not the loop's own pool: tools may fill that, and then no outcome could be recorded.
+_threads = ThreadPoolExecutor(32, "counterfoil")
+
+
+def _new_threads() -> None:
+    global _threads
+    _threads = ThreadPoolExecutor(32, "counterfoil")
+
+
+disk.around_fork(in_child=_new_threads)
+
+
+async def in_thread(work: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
+    """A cancellation waits for `work`, so that the caller never goes on beside a write of its own."""
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+    context.run(calling_loop.set, loop)
+    future = loop.run_in_executor(_threads, context.run, work)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        while not future.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([future])
+        if future.exception() is None and undo:
+            undo(future.result())
+        raise
+
+
+class Twin(Generic[T]):
+    def __init__(self, sync: T) -> None:
+        self._sync = sync
+
+
+def twin(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    return twin_giving(lambda answer: answer, method)
+
+
+def twin_giving(
+    convert: Callable[[T], U], method: Callable[Concatenate[Any, P], T]
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, U]]:
+    """A `Twin`'s method, with the signature and the docstring of the one that it forwards to."""
+
+    @wraps(method)
+    async def forward(self: Twin[Any], /, *args: P.args, **kwargs: P.kwargs) -> U:
+        return await in_thread(lambda: convert(method(self._sync, *args, **kwargs)))
+
+    return forward
+
+
+class Question(Generic[T]):
+    """The twin of a property. A plain method would be true, and `while not session.done` would never loop."""
+
+    def __init__(self, name: str, answer: Callable[[], T]) -> None:
+        self._name, self._answer = name, answer
+
+    async def __call__(self) -> T:
+        return await in_thread(self._answer)
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self().__await__()
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"In async code, write `await session.{self._name}()`.")
