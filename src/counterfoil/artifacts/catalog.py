@@ -10,6 +10,7 @@ from typing import IO, Any, Self
 import msgspec
 
 from counterfoil.artifacts.bodies import StoredBody
+from counterfoil.artifacts.charsets import mark_of, with_charset
 from counterfoil.artifacts.chunks import CHUNK_BYTES, cut
 from counterfoil.artifacts.collecting import collect
 from counterfoil.artifacts.revisions import Earlier
@@ -144,13 +145,15 @@ class Catalog:
         chunks = revises.recut(b"".join(pieces)) if revises and not self.vault.is_external else cut(pieces)
         new = NewBody(self.vault, self.tenant, chunks, is_irreplaceable)
         body = new.body
+        if not isinstance(data, str):
+            content_type = with_charset(content_type or _guess_type(new.start[:4096]), new.start)
         artifact = Artifact(
             handle=handle or f"cf_{random_name(13)}",
             size=body.size_bytes,
             chars=body.chars,
             lines=body.lines,
             sha256=body.sha256.hex(),
-            content_type=content_type or (TEXT if isinstance(data, str) else _guess_type(new.start)),
+            content_type=content_type or TEXT,
             created=datetime.now(UTC),
             **details,
         )
@@ -235,6 +238,6 @@ def _guess_type(start: bytes) -> str:
     signatures = {b"\x89PNG\r\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF89a": "image/gif"}
     if known := next((kind for mark, kind in signatures.items() if start.startswith(mark)), None):
         return known
-    text = start.decode("utf-8", "replace")
+    text = start.decode(mark_of(start)[1], "replace")
     odd = text.count("\ufffd") + text.count("\x00")
     return BINARY if odd > max(2, len(text) // 10) else TEXT

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from counterfoil.artifacts.bodies import Body
 from counterfoil.artifacts.catalog import Artifact
+from counterfoil.artifacts.charsets import as_text
 from counterfoil.artifacts.recall_request import RECALL_DESCRIPTION, RECALL_SCHEMA, Request, parse_request
 from counterfoil.artifacts.search import LEGEND, Pattern, find, listing
 from counterfoil.artifacts.text import counted, line_start, read_text, text_body
@@ -31,7 +32,7 @@ class Reply(str):
 
 def recall(artifact: Artifact, body: Body, options: Mapping[str, Any], limits: Limits) -> Reply:
     request = parse_request(options)
-    subject = artifact.handle
+    subject, body = artifact.handle, as_text(artifact.content_type, body)
     if request.query is not None:
         from counterfoil.artifacts.query import answer
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -131,7 +132,7 @@ class _Window:
 
 
 def _windows(body: Body, start: int) -> Iterator[_Window]:
-    chunks = body.chunks(char=max(start - _BEHIND_BYTES, 0))
+    chunks = map(_past_the_mark, body.chunks(char=max(start - _BEHIND_BYTES, 0)))
     encoded = ((chunk, _valid_utf8(chunk)) for chunk in chunks)
     behind = b""
     for (chunk, data), (following, ahead) in pairwise(chain(encoded, [(None, b"")])):
@@ -142,6 +143,13 @@ def _windows(body: Body, start: int) -> Iterator[_Window]:
                 whole, len(behind), len(behind) + len(data), chunk, end_char, len(ahead) <= REACH_BYTES
             )
         behind = data[-_BEHIND_BYTES:]
+
+
+def _past_the_mark(chunk: Chunk) -> Chunk:
+    """A byte-order mark is no part of the first line, so ^ matches after it."""
+    if chunk.first_byte or not chunk.data.startswith(BOM_UTF8):
+        return chunk
+    return Chunk(chunk.data.removeprefix(BOM_UTF8), len(BOM_UTF8), 1, 0)
 
 
 def _valid_utf8(chunk: Chunk) -> bytes:

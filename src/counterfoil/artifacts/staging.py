@@ -40,7 +40,7 @@ class NewBody:
         while size_bytes <= MIB and (chunk := next(chunks, None)):
             first.append(chunk)
             size_bytes += len(chunk.data)
-        self.start = first[0].data[:4096] if first else b""
+        self.start = first[0].data if first else b""
         try:
             self.body: Body = MemoryBody(first) if size_bytes <= MIB else self._stage(first, chunks)
             if first and vault.is_external and self._stager is None:

@@ -2,6 +2,7 @@
 
 from counterfoil.artifacts.bodies import Body
 from counterfoil.artifacts.catalog import BINARY, Artifact
+from counterfoil.artifacts.charsets import as_text
 from counterfoil.artifacts.json_preview import json_preview
 from counterfoil.artifacts.text import clip, counted
 from counterfoil.artifacts.text_preview import text_preview
@@ -14,7 +15,7 @@ _BINARY_TYPES = (BINARY, "image/", "audio/", "video/", "font/", "application/pdf
 
 def stub_for(artifact: Artifact, body: Body, max_chars: int) -> str:
     """The size, the handle, how to read more, and as much of a preview as `max_chars` allows."""
-    handle = artifact.handle
+    handle, body = artifact.handle, as_text(artifact.content_type, body)
     room = max_chars - _FIRST_LINE_CHARS - 2 * len(handle)
     if room < _SMALLEST_PREVIEW_CHARS:
         return clip(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from counterfoil.artifacts.bodies import Body
+from counterfoil.artifacts.charsets import as_text
 from counterfoil.artifacts.recall import Reply
 from counterfoil.artifacts.recall_request import parse_request
 from counterfoil.artifacts.search import LEGEND, Pattern, find, listing
@@ -104,7 +105,9 @@ class _Search:
             if error.code in ("deleted", "not_found"):
                 return None
             raise
-        return None if artifact.kind == "value" or artifact.content_type.startswith("image/") else body
+        if artifact.kind == "value" or artifact.content_type.startswith("image/"):
+            return None
+        return as_text(artifact.content_type, body)
 
     def _described(self, record: Record) -> str | None:
         """None for what only repeats a search or a page."""

@@ -7,22 +7,11 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
 
+from counterfoil.artifacts.charsets import LEGACY, LEGACY_CHARACTERS, is_mostly_utf8, mark_of
 from counterfoil.workspace.diffs import shared
 from counterfoil.workspace.replies import Refusal
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-]
-LEGACY = "windows-1252"
-
-# One character for every byte, so that text in any legacy encoding comes back as the bytes that it was.
-_LEGACY_CHARACTERS = "".join(bytes([byte]).decode(LEGACY, "ignore") or chr(byte) for byte in range(256))
-_LEGACY_BYTES = codecs.charmap_build(_LEGACY_CHARACTERS)
+_LEGACY_BYTES = codecs.charmap_build(LEGACY_CHARACTERS)
 
 _ENDING = re.compile(r"\r{0,2}\n")  # CR CR LF is what converting a file to CRLF twice leaves
 _LONG_ENDING = re.compile(r"\r\r?\n")
@@ -128,25 +117,18 @@ def _aligned(endings: list[str], old: list[str], new: list[str]) -> list[str]:
 
 def decode(data: bytes) -> Text | None:
     """The text of a file, or None if it is binary."""
-    mark, name = next(((mark, name) for mark, name in _MARKS if data.startswith(mark)), (b"", "utf-8"))
+    mark, name = mark_of(data)
     body = data[len(mark) :]
     try:
         raw = body.decode(name, "strict" if name == "utf-8" else "surrogatepass")
     except UnicodeDecodeError:
         if name != "utf-8":
             return None
-        if mark or _is_mostly_utf8(body):
+        if mark or is_mostly_utf8(body):
             raw = body.decode(name, "surrogateescape")
         else:
-            name, raw = LEGACY, codecs.charmap_decode(body, "strict", _LEGACY_CHARACTERS)[0]
+            name, raw = LEGACY, codecs.charmap_decode(body, "strict", LEGACY_CHARACTERS)[0]
     return None if "\x00" in raw else Text(raw, Encoding(name, mark))
-
-
-def _is_mostly_utf8(data: bytes) -> bool:
-    """Whether the characters outside ASCII that decode are at least as many as the bytes that do not."""
-    decoded = data.decode("utf-8", "ignore")
-    stray_bytes = len(data) - len(decoded.encode())
-    return len(decoded) - len(decoded.encode("ascii", "ignore")) >= stray_bytes
 
 
 def overwritten(before: Text | None, content: str, path: str) -> Text:
