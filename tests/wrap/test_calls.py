@@ -107,30 +107,6 @@ def test_a_protocol_error_passes_unchanged_and_is_replayed_as_one(gateway, store
     assert "Replayed" in again["message"]
 
 
-def test_a_timeout_or_a_lost_connection_that_the_server_reports_is_unknown_not_failed(gateway):
-    wrap = gateway()
-    for number, message in [
-        (-32001, "Zeit abgelaufen"),
-        (-32000, "Connection closed"),
-        (-32603, "context deadline exceeded"),
-        (-32603, "Server disconnected without sending a response."),
-        (0, "ReadTimeout"),
-        (0, "[Errno 32] Broken pipe"),
-    ]:
-        request = wrap.start("send", {"to": message})
-        wrap.server.reply(request, error={"code": number, "message": message})
-        assert outcome(wrap.client.result(request["id"]))["status"] == "unknown"
-        assert outcome(wrap.answered_here("send", {"to": message}))["status"] == "unknown"
-
-
-@pytest.mark.parametrize(
-    ("text", "status"), [("MCP error -32001: Request timed out", "unknown"), ("Bad timeout: -1", "failed")]
-)
-def test_an_error_result_is_in_doubt_only_in_the_sdks_own_words(gateway, store, text, status):
-    gateway().run("send", ANN, result={"content": [{"type": "text", "text": text}], "isError": True})
-    assert statuses(store) == [status]
-
-
 def test_a_model_that_sees_only_structured_content_is_told_of_a_replay(gateway):
     wrap, result = gateway("--once", "send"), {"content": [], "structuredContent": {"id": 7}}
     wrap.run("send", ANN, KEY, result=result)

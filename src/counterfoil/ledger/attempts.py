@@ -22,6 +22,7 @@ from counterfoil.ledger.requests import Request, Result, result_of
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.settling import record_outcome
 from counterfoil.ledger.standing import Call, CallRow
+from counterfoil.outcomes import told
 
 _log = logging.getLogger("counterfoil")
 _running: ContextVar[tuple["Attempt", ...]] = ContextVar("counterfoil_calls", default=())
@@ -69,14 +70,7 @@ class Attempt:
         self._start = state if isinstance(state, Start) else None
         self._is_open = self._start is not None  # nothing has been recorded since the intent
         self._deliver_in = to_deliver and ledger.journal(to_deliver.session, to_deliver.session_name)
-        self._outputs = Outputs(
-            ledger.catalog,
-            request.inline_chars,
-            tool=request.tool,
-            server=request.server,
-            session=journal.name,
-            is_irreplaceable=True,
-        )
+        self._outputs = self._new_outputs()
         self.result = state if isinstance(state, Result) else None
         self.key = state.intent.ref if isinstance(state, Start) else state.key
         self.id = self.key if request.id is None else request.id
@@ -157,14 +151,15 @@ class Attempt:
 
     def interrupt(self, cause: str) -> Result:
         """Record that the outcome is unknown. Until `release`, the tool counts as still running."""
-        cause, tool = wording.clipped(cause, _LONGEST_CAUSE_CHARS).rstrip("."), self._request.tool
+        brief, tool = wording.clipped(cause, _LONGEST_CAUSE_CHARS).rstrip("."), self._request.tool
         writes = self._request.effect == "write"
-        text = wording.unknown(self.key, tool, cause) if writes else wording.interrupted(tool, cause)
+        text = wording.unknown(self.key, tool, brief) if writes else wording.interrupted(tool, brief)
+        output = Output(text=text)
         if self._is_open:
             with suppress(CounterfoilError):  # an intent with no outcome reads as unknown too
-                self._record("unknown", Output(text=text))
+                output = self._record_unknown(output, cause)
         self._is_open = False
-        self.result = self.result or result_of(self.id, self.key, "unknown", Output(text=text))
+        self.result = self.result or result_of(self.id, self.key, "unknown", output)
         return self.result
 
     def suspend(self) -> None:
@@ -227,7 +222,7 @@ class Attempt:
         with self._outputs:
             try:
                 output = self._outputs.of(value, content)
-                self._record(status, output, tries=2)
+                self._record(status, output, self._outputs, tries=2)
             except Exception as error:  # whatever goes wrong here, the effect has happened
                 output = self._record_without_result(status, value if content is None else content, error)
         if status == "completed" and self._request.effect == "write" and not self._start.intent.ask:
@@ -239,7 +234,7 @@ class Attempt:
         _log.warning("The result of %s could not be stored: %s", self.key, error)
         self._outputs.close()
         start = self._outputs.start_of(content, _KEPT_OF_UNSTORED_CHARS)
-        cause = error.message if isinstance(error, CounterfoilError) else f"{wording.error(error)}."
+        cause = told(error) if isinstance(error, CounterfoilError) else f"{wording.error(error)}."
         output = Output(
             text=wording.not_stored(start, wording.clipped(cause, _LONGEST_CAUSE_CHARS)), code="not_stored"
         )
@@ -247,10 +242,22 @@ class Attempt:
             self._record(status, output)
         return output
 
-    def _record(self, status: Status, output: Output, tries: int = 1) -> None:
+    def _record_unknown(self, output: Output, cause: str) -> Output:
+        """A long cause, such as a command's output, is kept whole. What `attach` holds waits for a result."""
+        if len(cause) > _LONGEST_CAUSE_CHARS:
+            with suppress(CounterfoilError), self._new_outputs() as outputs:
+                room = self._ledger.limits.stub_chars - len(output.text) - wording.NOTICE_CHARS
+                stub = outputs.attach(cause, room)
+                whole = Output(text=f"{output.text}\n{stub.text}", parts=[stub.handle])
+                self._record("unknown", whole, outputs)
+                return whole
+        self._record("unknown", output)
+        return output
+
+    def _record(self, status: Status, output: Output, outputs: Outputs | None = None, tries: int = 1) -> None:
         assert self._start
         intent, _, is_told = self._start
-        publish = self._outputs.publish if status != "unknown" else None
+        publish = outputs.publish if outputs else None
 
         def record(writer: Writer) -> None:
             record_outcome(
@@ -272,7 +279,18 @@ class Attempt:
         except CounterfoilError:
             if tries == 1:
                 raise
-            self._record(status, output, tries - 1)
+            self._record(status, output, outputs, tries - 1)
+
+    def _new_outputs(self) -> Outputs:
+        request = self._request
+        return Outputs(
+            self._ledger.catalog,
+            request.inline_chars,
+            tool=request.tool,
+            server=request.server,
+            session=self._journal.name,
+            is_irreplaceable=True,
+        )
 
     def _describe(self) -> Call:
         request = self._request

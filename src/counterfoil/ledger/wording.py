@@ -1,5 +1,7 @@
 """What a model is told about its calls. Each text is stored in the event that shows it."""
 
+from counterfoil.errors import CounterfoilError
+from counterfoil.outcomes import told
 from counterfoil.values import valid_unicode
 
 # A stub leaves this much room, so that it stays within its limit when it is replayed.
@@ -92,7 +94,7 @@ def not_stored(start: str, cause: str) -> str:
 
 def error(raised: BaseException) -> str:
     try:
-        detail = str(raised)
+        detail = told(raised) if isinstance(raised, CounterfoilError) else str(raised)
     except Exception:
         detail = ""
     return f"{type(raised).__name__}: {detail}" if detail else type(raised).__name__

@@ -4,8 +4,8 @@ import base64
 from contextlib import suppress
 
 from counterfoil import CounterfoilError, Session, Store
-from counterfoil.mcp.outcome import Json, action, envelope, tool_result
-from counterfoil.mcp.trouble import refusal_for
+from counterfoil.mcp.outcome import Json, refusal, tool_result
+from counterfoil.outcomes import action, envelope
 
 RECALL, RESOLVE_CALL = "recall", "resolve_call"
 
@@ -20,18 +20,16 @@ def definitions(store: Store) -> list[Json]:
     return [{**tool, "annotations": _ANNOTATIONS[tool["name"]]} for tool in store.tools()]
 
 
-def call_builtin(
-    session: Session, tool: str, arguments: Json, listed_as: str | None = None, *, store: Store | None = None
-) -> Json:
-    """Answer one of `NAMES` with a result in its wire form. A refusal is a result too, audited in `store`."""
+def call_builtin(store: Store, session: Session, tool: str, arguments: Json, listed_as: str) -> Json:
+    """Answer one of `NAMES` with a result in its wire form. A refusal is a result too."""
     try:
         if tool == RECALL:
-            result = _recall(session, arguments, listed_as or tool, store)
+            result = _recall(store, session, arguments, listed_as)
         else:
-            result = _resolve_call(session, arguments, listed_as or tool)
+            result = _resolve_call(session, arguments, listed_as)
     except CounterfoilError as error:
-        result = refusal_for(store, error)
-        if store and store.caller.token and error.code in ("not_found", "denied"):
+        result = refusal(error)
+        if store.caller.token and error.code in ("not_found", "denied"):
             with suppress(CounterfoilError):  # this is what a search for another tenant's handles looks like
                 store.audit.refused(tool, error.code, key=session.name)
     # Neither has an effect outside the store, so they are recorded afterwards, and work on a full disk.
@@ -41,14 +39,14 @@ def call_builtin(
     return result
 
 
-def _recall(session: Session, arguments: Json, listed_as: str, store: Store | None) -> Json:
+def _recall(store: Store, session: Session, arguments: Json, listed_as: str) -> Json:
     page = session.recall(**arguments)
     next_offset = getattr(page, "next_offset", None)
     go_on = None if next_offset is None else action(listed_as, **arguments | {"offset": next_offset})
     handle = arguments.get("handle") or None
     outcome = envelope("completed", next_action=go_on, handle=handle, next_offset=next_offset)
     result = tool_result(page, outcome)
-    if store and handle and getattr(page, "blocks", None):  # it is a picture, which the text only names
+    if handle and getattr(page, "blocks", None):  # it is a picture, which the text only names
         data, kind = base64.b64encode(store.artifacts.read(handle)), store.artifacts.info(handle).content_type
         result["content"].append({"type": "image", "data": data.decode(), "mimeType": kind})
     return result

@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar
 from counterfoil.errors import CounterfoilError
 from counterfoil.mcp import jsonrpc
 from counterfoil.mcp.jsonrpc import Message, RequestId, Unreadable
+from counterfoil.outcomes import told
 
 Send = Callable[[bytes], bool]
 # Called once for each answer, with whether it was flushed to a client that had not cancelled.
@@ -83,7 +84,7 @@ class Exchange:
         try:
             work(self, *arguments)
         except CounterfoilError as error:
-            self.reject(jsonrpc.INTERNAL_ERROR, error)
+            self.reject(jsonrpc.INTERNAL_ERROR, CounterfoilError(error.code, told(error)))
         except Exception as error:
             warn(traceback.format_exc())
             fault = f"Counterfoil failed on this request ({type(error).__name__}). The host's log has more."

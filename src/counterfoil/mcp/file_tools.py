@@ -9,8 +9,7 @@ from typing import Any
 from counterfoil import CounterfoilError, DriftError, Mount, Session, Store, Workspace
 from counterfoil.mcp import builtin_tools
 from counterfoil.mcp.hosts import Sessions, call_id, call_key
-from counterfoil.mcp.outcome import OUTCOME, Json, text_block, tool_result
-from counterfoil.mcp.trouble import refusal_for, without_location
+from counterfoil.mcp.outcome import OUTCOME, Json, refusal, text_block, tool_result
 
 TENANT = "{tenant}"
 
@@ -58,7 +57,7 @@ class FileTools:
         try:
             result = self._call(tool, arguments, meta)
         except CounterfoilError as error:
-            result = refusal_for(self._store, error)
+            result = refusal(error)
         if result["_meta"][OUTCOME]["code"] == "session_deleted":
             self._sessions.forget()
         return result
@@ -71,10 +70,10 @@ class FileTools:
         except DriftError:
             notice = None  # the call's own reply lists the changes
         if tool in builtin_tools.NAMES:
-            result = builtin_tools.call_builtin(session, tool, arguments, store=self._store)
+            result = builtin_tools.call_builtin(self._store, session, tool, arguments, tool)
         else:
             reply = workspace.call(tool, arguments, id=call_id(meta), key=key)
-            result = tool_result(without_location(self._store, reply.code, reply.text), reply.outcome)
+            result = tool_result(reply.text, reply.outcome)
         if notice:
             result["content"] = [text_block(f"{notice}\n\n{result['content'][0]['text']}")]
         return result

@@ -7,9 +7,9 @@ from functools import lru_cache, partial
 from counterfoil import Attempt, CounterfoilError, Session, Store, ToolPolicy
 from counterfoil.mcp import hosts, replies
 from counterfoil.mcp.admission import Admission
-from counterfoil.mcp.builtin_tools import RESOLVE_CALL, call_builtin, definitions
+from counterfoil.mcp.builtin_tools import call_builtin, definitions
 from counterfoil.mcp.exchange import Exchange, Receipt, in_background
-from counterfoil.mcp.outcome import Json, meta_of
+from counterfoil.mcp.outcome import Json, meta_of, refusal
 from counterfoil.mcp.recent import Recent
 from counterfoil.mcp.relay import Relay
 from counterfoil.mcp.revisions import is_per_request
@@ -17,7 +17,6 @@ from counterfoil.mcp.settings import Effect, Settings, chosen
 from counterfoil.mcp.tasks import Tasks
 from counterfoil.mcp.tool_call import ToolCall, answer, receipt_for
 from counterfoil.mcp.tool_list import ToolList
-from counterfoil.mcp.trouble import refusal_for
 from counterfoil.values import digest
 
 _LONGEST_PAUSE_SECONDS = 0.1
@@ -54,9 +53,9 @@ class Gateway:
         params = exchange.request.params
         try:
             session = self._sessions.of(meta_of(params))
-            result = call_builtin(session, builtin, _arguments(params), params["name"], store=self._store)
+            result = call_builtin(self._store, session, builtin, _arguments(params), params["name"])
         except CounterfoilError as error:
-            self._answer(exchange, replies.carrying(refusal_for(self._store, error)))
+            self._answer(exchange, replies.carrying(refusal(error)))
         else:
             self._answer(exchange, _with_drift(session, replies.carrying(result)))
 
@@ -71,7 +70,7 @@ class Gateway:
             if error.code == "session_deleted":
                 self._sessions.forget()
                 return False
-            self._answer(exchange, replies.carrying(refusal_for(self._store, error)))
+            self._answer(exchange, replies.carrying(refusal(error)))
             return True
         if attempt is None:
             return False
@@ -79,6 +78,7 @@ class Gateway:
         if (result := attempt.result) is None:
             call = ToolCall(
                 attempt,
+                _arguments(params),
                 self.tools,
                 self._store.limits,
                 is_repeatable,
@@ -89,7 +89,7 @@ class Gateway:
             self._relay.forward(exchange, call)
             return True
         if result.status == "unknown":
-            reply = replies.unknown(result, self.tools.name_of(RESOLVE_CALL), is_repeatable=is_repeatable)
+            reply = replies.unknown(result, self.tools.name_of, is_repeatable=is_repeatable)
         else:
             reply = replies.replayed(result, is_keyed=hosts.call_key(meta_of(params)) is not None)
         self._answer(exchange, _with_drift(session, reply), receipt_for(attempt))

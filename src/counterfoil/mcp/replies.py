@@ -1,20 +1,13 @@
 """Replies to `tools/call` that the gateway makes from the record. Each is a response without its id."""
 
+from collections.abc import Callable
 from typing import Any
 
 from counterfoil import CounterfoilError, Result
-from counterfoil.mcp.outcome import (
-    OUTCOME,
-    Json,
-    Status,
-    action,
-    envelope,
-    meta_of,
-    text_block,
-    tool_result,
-    with_outcome,
-)
+from counterfoil.mcp.builtin_tools import RECALL, RESOLVE_CALL
+from counterfoil.mcp.outcome import Json, outcome_of, text_block, tool_result, with_outcome
 from counterfoil.mcp.shortening import blocks_of
+from counterfoil.outcomes import Status, action, envelope
 from counterfoil.values import strict
 
 _NOTICE = "counterfoil/notice"
@@ -26,9 +19,7 @@ def carrying(result: Any) -> Json:
 
 def marked(result: Json, next_action: Json | None = None, **data: Any) -> Json:
     """The result with `data` in its envelope. One that it has already, as from `serve`, is added to."""
-    outcome = meta_of(result).get(OUTCOME)
-    if not isinstance(outcome, dict) or not isinstance(outcome.get("data"), dict):
-        outcome = envelope("failed" if result.get("isError") is True else "completed")
+    outcome = outcome_of(result) or envelope("failed" if result.get("isError") is True else "completed")
     more = {"data": outcome["data"] | data, "next_action": next_action or outcome.get("next_action")}
     return with_outcome(result, outcome | more)
 
@@ -53,8 +44,10 @@ def unstored(result: Json, call: str) -> Json:
     return with_outcome(with_notice(result, notice), envelope(status, code="not_stored", call=call))
 
 
-def unknown(result: Result, resolve_call: str, *, is_repeatable: bool) -> Json:
-    text = result.text.replace(" resolve_call(", f" {resolve_call}(")
+def unknown(result: Result, listed_as: Callable[[str], str], *, is_repeatable: bool) -> Json:
+    resolve_call = listed_as(RESOLVE_CALL)
+    text = result.text.replace(f" {RESOLVE_CALL}(", f" {resolve_call}(")
+    text = text.replace(f" {RECALL}(handle=", f" {listed_as(RECALL)}(handle=")
     outcome = envelope(
         "unknown",
         code=result.code or ("interrupted" if is_repeatable else "outcome_unknown"),

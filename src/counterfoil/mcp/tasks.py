@@ -7,12 +7,13 @@ import secrets
 from datetime import UTC, datetime
 
 from counterfoil.mcp import jsonrpc, replies
+from counterfoil.mcp.doubts import has_failed
 from counterfoil.mcp.exchange import Exchange, Handler
 from counterfoil.mcp.jsonrpc import Message, Unreadable
 from counterfoil.mcp.outcome import Json
 from counterfoil.mcp.recent import Recent
 from counterfoil.mcp.relay import Relay
-from counterfoil.mcp.tool_call import ToolCall, doubt_in, has_failed, receipt_for
+from counterfoil.mcp.tool_call import ToolCall, receipt_for
 from counterfoil.values import strict
 
 _RELATED = "io.modelcontextprotocol/related-task"
@@ -84,7 +85,7 @@ class Tasks(Handler):
         """`holder` has the tool's result or error. It is the reply itself, unless it is `within` one."""
         call = self._running.pop(task_id)
         # After a cancellation, a failure may be no more than the cancellation itself.
-        if call and has_failed(holder) and ((doubt := doubt_in(holder)) or call.attempt.result):
+        if call and has_failed(holder) and ((doubt := call.doubt_in(holder)) or call.attempt.result):
             call.abandon(doubt or "its task was cancelled")
             self._running.put(task_id, call)
             call = None

@@ -1,30 +1,24 @@
 """A tool call that has gone to the server: its outcome is recorded first, and shown after."""
 
-import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO
 
 from counterfoil import Attempt, CounterfoilError, Limits
 from counterfoil.mcp import jsonrpc, replies
-from counterfoil.mcp.builtin_tools import RECALL, RESOLVE_CALL
+from counterfoil.mcp.builtin_tools import RECALL
+from counterfoil.mcp.doubts import doubt_in, error_of, has_failed, media_of
 from counterfoil.mcp.exchange import Exchange, Handler, Receipt, warn
 from counterfoil.mcp.jsonrpc import Message, Unreadable
-from counterfoil.mcp.outcome import Json, action, envelope, meta_of, tool_result
+from counterfoil.mcp.outcome import Json, meta_of, outcome_of, tool_result
 from counterfoil.mcp.revisions import fitted
 from counterfoil.mcp.shortening import Shortening, visible_text
 from counterfoil.mcp.tool_list import ToolList
+from counterfoil.outcomes import action, envelope
 from counterfoil.values import strict, strict_json
 
 _URL_MUST_BE_VISITED = -32042
-_TIMED_OUT = (-32001, 408, 504)  # the official SDKs' numbers, and HTTP's
-_IN_DOUBT = re.compile(
-    r"(?i)timed?[ _-]?out|deadline[ _]?exceeded|broken ?pipe|hang up|disconnected|unexpected EOF"
-    r"|connection[ _]?(was )?(closed|reset|lost|aborted)|lost (the )?connection|ECONN(RESET|ABORTED)|EPIPE"
-)
-# The TypeScript SDK turns such an error into a result, in these words, when a tool throws it.
-_THROWN_IN_DOUBT = re.compile(r"MCP error (-32001: |-32000: Connection closed)")
 # A reply may hold a stub twice, and an escape takes up to six characters for one.
 _MOST_ESCAPED_STUB_RATIO = 1.25
 
@@ -48,6 +42,7 @@ def receipt_for(attempt: Attempt) -> Receipt:
 @dataclass(eq=False)
 class ToolCall(Handler):
     attempt: Attempt
+    arguments: Json
     tools: ToolList
     limits: Limits
     is_repeatable: bool
@@ -56,7 +51,7 @@ class ToolCall(Handler):
     finish: Callable[[Json], Json]  # adds what the model must be told, and a replay must not repeat
 
     def replied(self, exchange: Exchange, reply: Message) -> None:
-        result, error = reply.result or {}, _error_of(reply.body)
+        result, error = reply.result or {}, error_of(reply.body)
         if result.get("resultType") == "input_required" or error.get("code") == _URL_MUST_BE_VISITED:
             self._suspend(exchange, reply)
         elif (task_id := _task_id(result)) and not exchange.cancelled:
@@ -66,13 +61,21 @@ class ToolCall(Handler):
             # The failure may be no more than the cancellation itself, after the effect.
             self.abandon("the client stopped waiting for it")
             exchange.answer(reply.strict_data())
-        elif doubt := doubt_in(reply.body):
-            self._cut_off(exchange, doubt)
+        elif doubt := self.doubt_in(reply.body):
+            self._cut_off(exchange, doubt, strict(media_of(result)))
+        elif result.get("isError") and (outcome_of(result) or {}).get("retryable") is True:
+            # Another Counterfoil asks for a retry, which the replay of a failure would keep from it.
+            with self.attempt:
+                self.attempt.withdraw()
+            exchange.answer(reply.strict_data())
         else:
             shown = self.record(reply.body)
             shown = shown if exchange.cancelled else self.finish(shown)
             data = reply.strict_data() if shown is reply.body else jsonrpc.encode(strict(shown))
             exchange.answer(data, receipt_for(self.attempt))
+
+    def doubt_in(self, reply: Json) -> str | None:
+        return doubt_in(reply, self.arguments, is_repeatable=self.is_repeatable)
 
     def _suspend(self, exchange: Exchange, question: Message) -> None:
         try:
@@ -166,36 +169,15 @@ class ToolCall(Handler):
         """Record that the outcome is unknown, and return the reply that says so."""
         with self.attempt:
             result = self.attempt.interrupt(cause)
-        return replies.unknown(result, self.tools.name_of(RESOLVE_CALL), is_repeatable=self.is_repeatable)
+        return replies.unknown(result, self.tools.name_of, is_repeatable=self.is_repeatable)
 
-    def _cut_off(self, exchange: Exchange, cause: str) -> None:
+    def _cut_off(self, exchange: Exchange, cause: str, media: Sequence[Json] = ()) -> None:
         reply = self.abandon(cause)
+        reply["result"]["content"] += media
         if exchange.cancelled:
             exchange.drop()
         else:
             answer(exchange, reply, self.tools)
-
-
-def doubt_in(reply: Json) -> str | None:
-    """The cause, if the reply is an error that reports a timeout or a lost connection."""
-    if has_failed(reply) and isinstance(result := reply.get("result"), dict):
-        text = visible_text(result)
-        return f"the server reported {text}" if _THROWN_IN_DOUBT.match(text) else None
-    error = _error_of(reply)
-    number, message = error.get("code"), str(error.get("message", ""))
-    if number in _TIMED_OUT or (number not in jsonrpc.NOT_UNDERSTOOD and _IN_DOUBT.search(message)):
-        return f"the server reported error {number}: {message}"
-    return None
-
-
-def _error_of(reply: Json) -> Json:
-    error = reply.get("error")
-    return error if isinstance(error, dict) and "result" not in reply else {}
-
-
-def has_failed(reply: Json) -> bool:
-    result = reply.get("result")
-    return "result" not in reply or (isinstance(result, dict) and result.get("isError") is True)
 
 
 def _task_id(result: Json) -> str | None:

@@ -8,11 +8,12 @@ from typing import Any
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.sessions import Ledger
+from counterfoil.outcomes import action
 from counterfoil.values import strict_json
 from counterfoil.workspace.commits import POLL_SECONDS
 from counterfoil.workspace.events import Checked, CheckStatus
 from counterfoil.workspace.history import Edit, History
-from counterfoil.workspace.replies import Refusal, Reply, action, listed
+from counterfoil.workspace.replies import Refusal, Reply, listed
 from counterfoil.workspace.table import MountTable
 
 _ENDING_BYTES = 1_500

@@ -17,7 +17,7 @@ from counterfoil.workspace.events import EditCommitted, EditIntent, FileChange
 from counterfoil.workspace.history import Edit, History
 from counterfoil.workspace.mounts import Changed
 from counterfoil.workspace.recovery import Unfinished
-from counterfoil.workspace.replies import Refusal
+from counterfoil.workspace.replies import Refusal, reply_to
 from counterfoil.workspace.table import Change, MountTable, Place
 
 POLL_SECONDS = 0.01
@@ -133,11 +133,7 @@ def key_reused() -> Refusal:
     return Refusal("invalid_input", "identity_mismatch", message)
 
 
-def _with_state(error: CounterfoilError, state: str) -> CounterfoilError:
-    if not isinstance(error, Refusal):
-        return CounterfoilError(error.code, f"{error.message} {state}")
-    if state in error.message:
-        return error
-    return Refusal(
-        error.reply.status, error.code, f"{error.message} {state}", retryable=error.reply.retryable
-    )
+def _with_state(error: CounterfoilError, state: str) -> Refusal:
+    reply = reply_to(error)
+    text = reply.text if state in reply.text else f"{reply.text} {state}"
+    return Refusal(reply.status, error.code, text, retryable=reply.retryable)

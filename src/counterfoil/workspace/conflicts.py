@@ -5,10 +5,11 @@ from typing import Any
 
 from counterfoil.ledger.journal import Journal
 from counterfoil.limits import Limits
+from counterfoil.outcomes import action
 from counterfoil.workspace.events import MatchFailed
 from counterfoil.workspace.history import History
 from counterfoil.workspace.plans import Files, Misses, Proposal
-from counterfoil.workspace.replies import Refusal, action, listed, them
+from counterfoil.workspace.replies import Refusal, listed, them
 from counterfoil.workspace.table import MountTable, Place
 
 _MISSES_SHOWN = 4

@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from counterfoil.workspace.replies import Refusal, Status
+from counterfoil.outcomes import Status
+from counterfoil.workspace.replies import Refusal
 
 _FAILURES: dict[int | None, tuple[Status, str, str]] = {
     errno.EXDEV: ("denied", "store_path", "belongs to Counterfoil's store, which file tools cannot use."),

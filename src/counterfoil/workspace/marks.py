@@ -5,7 +5,8 @@ import re
 from counterfoil.artifacts.catalog import HANDLE, Catalog
 from counterfoil.artifacts.scrub_mark import SCRUB_MARK
 from counterfoil.errors import CounterfoilError
-from counterfoil.workspace.replies import Refusal, action
+from counterfoil.outcomes import action
+from counterfoil.workspace.replies import Refusal
 
 # Every stub opens a bracket and soon names its handle.
 _STUB = re.compile(rf"\[[^\[\]\n]{{0,200}}?\b({HANDLE.pattern})")

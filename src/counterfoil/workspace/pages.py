@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from counterfoil.artifacts.charsets import LEGACY
 from counterfoil.artifacts.text import counted
+from counterfoil.outcomes import action
 from counterfoil.workspace import diffs
 from counterfoil.workspace.changes import Change, outline, printable
 from counterfoil.workspace.mounts import Content
-from counterfoil.workspace.replies import Refusal, Reply, action, listed
+from counterfoil.workspace.replies import Refusal, Reply, listed
 from counterfoil.workspace.table import MountTable, Place
-from counterfoil.workspace.text import LEGACY, Text, decode
+from counterfoil.workspace.text import Text, decode
 
 _MOST_LISTED = 1_000
 _MOST_SCANNED = 200_000

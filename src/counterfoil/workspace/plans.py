@@ -7,13 +7,14 @@ from dataclasses import astuple, dataclass
 from functools import cached_property
 
 from counterfoil.artifacts.text import counted
+from counterfoil.outcomes import action
 from counterfoil.values import digest
 from counterfoil.workspace import diffs
 from counterfoil.workspace.commits import Plan
 from counterfoil.workspace.matching import Miss, Overgrown, Replacement, Revision
 from counterfoil.workspace.mounts import Content
 from counterfoil.workspace.paths import joined, within
-from counterfoil.workspace.replies import Refusal, action, listed
+from counterfoil.workspace.replies import Refusal, listed
 from counterfoil.workspace.table import Change, MountTable, Place
 from counterfoil.workspace.text import Text, decode, overwritten
 from counterfoil.workspace.trees import Tree

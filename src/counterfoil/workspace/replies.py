@@ -2,22 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from counterfoil.errors import CounterfoilError
+from counterfoil.outcomes import Status, action, envelope, is_error, may_pass, status_of, told
 from counterfoil.workspace.changes import DriftError, outline
-
-Status = Literal[
-    "completed",
-    "completed_with_issues",
-    "failed",
-    "needs_read",
-    "conflict",
-    "recovery_exhausted",
-    "not_found",
-    "denied",
-    "invalid_input",
-]
 
 
 @dataclass(frozen=True)
@@ -34,7 +23,7 @@ class Reply:
 
     @property
     def is_error(self) -> bool:
-        return self.status not in ("completed", "completed_with_issues")
+        return is_error(self.status)
 
     @property
     def receipt(self) -> str | None:
@@ -47,14 +36,14 @@ class Reply:
     @property
     def outcome(self) -> dict[str, Any]:
         """The envelope that MCP results carry as `_meta["counterfoil/outcome"]`."""
-        return {
-            "status": self.status,
-            "code": self.code,
-            "retryable": self.retryable,
-            "next_action": self.next_action,
-            "required_reads": list(self.required_reads),
-            "data": dict(self.data),
-        }
+        return envelope(
+            self.status,
+            code=self.code,
+            retryable=self.retryable,
+            next_action=self.next_action,
+            required_reads=self.required_reads,
+            **self.data,
+        )
 
 
 class Refusal(CounterfoilError):
@@ -85,15 +74,7 @@ def reply_to(error: CounterfoilError) -> Reply:
         return error.reply
     if isinstance(error, DriftError):
         return Reply("conflict", error.code, error.message, data={"changes": outline(error.changes)})
-    if error.code == "denied":
-        return Reply("denied", error.code, error.message)
-    is_input = error.code.startswith(("bad_", "invalid_", "too_", "identity_"))
-    may_pass = error.code in ("busy", "disk_full", "io_error")
-    return Reply("invalid_input" if is_input else "failed", error.code, error.message, retryable=may_pass)
-
-
-def action(tool: str, **arguments: Any) -> dict[str, Any]:
-    return {"tool": tool, "arguments": arguments}
+    return Reply(status_of(error.code), error.code, told(error), retryable=may_pass(error.code))
 
 
 def listed(items: Iterable[object], most: int = 100) -> str:

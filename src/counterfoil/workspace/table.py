@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from counterfoil.artifacts.scrub_mark import SCRUB_MARK
 from counterfoil.limits import Limits
+from counterfoil.outcomes import action
 from counterfoil.workspace.events import MountRecord
 from counterfoil.workspace.failures import refusal_for
 from counterfoil.workspace.mounts import Changed, Content, Fingerprint, Storage, Swap, are_same
 from counterfoil.workspace.paths import is_normal, is_path, joined, within
-from counterfoil.workspace.replies import Refusal, action, listed
+from counterfoil.workspace.replies import Refusal, listed
 
 Location = str | os.PathLike[str]
 
