@@ -37,7 +37,6 @@ def step(n):
 
 
 def pages(session, artifact):
-    """The timelines come last, since a long one has the views read ahead."""
     named, stored = {"session": session.name}, {"handle": artifact.handle}
     return {
         "edits": ("/edits", named),
@@ -85,22 +84,11 @@ def timed(tabs, addresses, times=1):
 
 
 def measure(stores, tabs):
-    """For each page: its first load by a direct link, and its later loads."""
-    with fresh(stores, tabs) as addresses:
-        rows = {name: timed(tabs, pair) + timed(tabs, pair, LOADS) for name, pair in addresses.items()}
-    with fresh(stores, tabs) as addresses:  # above, the view had done the work that it shares with the cost
-        rows["cost"][:2] = timed(tabs, addresses["cost"])
-    with fresh(stores, tabs) as addresses:
-        for tab, timeline in zip(tabs, addresses["timeline, start"], strict=True):
-            tab.goto(timeline)
-            if ahead := tab.locator("#timeline").get_attribute("data-ahead"):
-                start = time.perf_counter()
-                tab.evaluate("async (address) => (await fetch(address)).status", ahead)
-                print(
-                    f"Reading ahead took {time.perf_counter() - start:.1f} s after the timeline had loaded."
-                )
-        for name in ("what the model saw", "cost"):
-            rows[f"{name}, read ahead"] = timed(tabs, addresses[name])
+    """Each page's first load by a direct link to an inspector that has just started, and later loads."""
+    rows = {}
+    for name in next(iter(stores.values())):
+        with fresh(stores, tabs) as addresses:
+            rows[name] = timed(tabs, addresses[name]) + timed(tabs, addresses[name], LOADS)
     return rows
 
 

@@ -225,13 +225,6 @@ def test_someone_who_watches_the_end_of_a_timeline_follows_it_past_the_page(page
     expect(page.get_by_text("note 69")).to_be_in_viewport()
 
 
-def test_a_long_sessions_timeline_has_its_views_read_ahead(page, inspector, session):
-    session.add(*[user("Go on.")] * 2_000)
-    with page.expect_response(lambda reply: "/ahead?" in reply.url) as asked:
-        page.goto(inspector.url("/timeline", session=session.name))
-    assert asked.value.status == 204
-
-
 def test_nothing_spills_out_of_a_narrow_window(page, inspector, store):
     word = "w" * 200
     session = store.session(word)

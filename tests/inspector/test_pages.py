@@ -77,7 +77,7 @@ def test_every_link_leads_to_a_page_and_looking_changes_no_session(location, tmp
                 everything += page
         assert session.position == position
 
-    unlinked = {"/pulse", "/ahead", "/image", "/settle"}
+    unlinked = {"/pulse", "/image", "/settle"}
     assert {path for _, path in ROUTES} - {kind.partition("?")[0] for kind in seen} == unlinked
     for words in (
         "Replaced by a summary",

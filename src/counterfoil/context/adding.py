@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from counterfoil.context import thinking
+from counterfoil.context import stretches, thinking
 from counterfoil.context.events import Keyed, Note, Said
 from counterfoil.context.formats.base import Format, Given, Spoken
 from counterfoil.context.pieces import Ask
@@ -131,6 +131,7 @@ class Adder:
         replies = part.by_model and not continues
         if replies:
             self._rounds.close(writer, saw)
+            stretches.before_reply(writer, timeline)
         has_notices = any(aside.is_notice for aside in timeline.asides)
         writer.append(
             Said(

@@ -45,11 +45,12 @@ class History(Lazy[Entry]):
     def __init__(self, timeline: Timeline, at: int, catalog: Catalog | None) -> None:
         self._format, self._at, self._catalog = timeline.format, at, catalog
         self._instructions = timeline.instructions()
-        self._rounds = timeline.rounds[: timeline.round_at(at).number + 1]
+        self._rounds = timeline.rounds
+        self._count = timeline.number_at(at) + 1
         self._summaries = [change for change in timeline.summaries if change.position <= at]
-        self._cuts = [timeline.round_at(change.transition.target).number for change in self._summaries]
-        self._last = self._entries(self._rounds[-1])
-        counts = timeline.counts[: len(self._rounds) - 1]
+        self._cuts = [timeline.number_at(change.transition.target) for change in self._summaries]
+        self._last = self._entries(self._rounds[self._count - 1])
+        counts = timeline.counts[: self._count - 1]
         for number in self._cuts:
             if number < len(counts):
                 counts[number] += 1
@@ -59,14 +60,14 @@ class History(Lazy[Entry]):
         return self._starts[-1]
 
     def __iter__(self) -> Iterator[Entry]:
-        return (entry for number in range(len(self._rounds)) for entry in self._of_round(number))
+        return (entry for number in range(self._count) for entry in self._of_round(number))
 
     def _item(self, index: int) -> Entry:
         number = bisect_right(self._starts, index) - 1
         return self._of_round(number)[index - self._starts[number]]
 
     def _of_round(self, number: int) -> list[Entry]:
-        return self._last if number == len(self._rounds) - 1 else self._entries(self._rounds[number])
+        return self._last if number == self._count - 1 else self._entries(self._rounds[number])
 
     def _entries(self, round: Round) -> list[Entry]:
         said, asides = ([line for line in lines if line.position <= self._at] for lines in round.lines())

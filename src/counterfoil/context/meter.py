@@ -5,8 +5,9 @@ A cache is taken to hit only on the whole of an earlier request, which every pro
 
 import math
 from bisect import bisect_right
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from counterfoil.context.sizes import BYTES_PER_TOKEN
 from counterfoil.context.usage import Usage, read_usage
@@ -17,9 +18,11 @@ _SMALLEST_TELLING_SIZE = 2_000  # in less, the system prompt and tools drown the
 _COMPARED_REPORTS = 20
 
 
-@dataclass(slots=True)
-class Sent:
-    """A request that the model has replied to. The totals are of it and all before it."""
+class Sent(msgspec.Struct, array_like=True, gc=False):
+    """A request that the model has replied to. The totals are of it and all before it.
+
+    The index of stretches stores these.
+    """
 
     position: int = 0  # of the reply
     at_ms: int = 0

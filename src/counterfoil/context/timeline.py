@@ -34,6 +34,7 @@ class Timeline(Fold):
         self.summaries: list[Change] = []
         self.latest: dict[str, list[Ask]] = {}  # by id: the asks of the latest reply that used it
         self.counts: list[int] = []  # how many messages each closed round was given
+        self.rewrites: list[tuple[int, int]] = []  # each transition's position, and its round's number
         self.meter = Meter()
         self.signed: list[Line] = []  # the replies in the view that hold signed thinking
         self.effects = Effects()
@@ -65,7 +66,10 @@ class Timeline(Fold):
         return [*self.head, *chain.from_iterable(self._rendered[self.first : number])]
 
     def round_at(self, position: int) -> Round:
-        return self.rounds[bisect_right(self.rounds, position, key=attrgetter("start")) - 1]
+        return self.rounds[self.number_at(position)]
+
+    def number_at(self, position: int) -> int:
+        return bisect_right(self.meter.sent, position, key=attrgetter("position"))
 
     def instructions(self) -> list[Line]:
         """The system messages from before the first reply, which no summary replaces."""
@@ -172,7 +176,7 @@ class Timeline(Fold):
                 line.changes += (Change(position, event, _patched(line.shown, event.path, event.value)),)
                 if event.part == "thinking" and not self.format.signed(line.shown):
                     self.signed.remove(line)
-        self._render_again(round)
+        self._render_again(round, position)
 
     def _summarize(self, position: int, event: Transition) -> None:
         round, summary = self.round_at(event.target), self.format.notice(event.value)
@@ -181,10 +185,11 @@ class Timeline(Fold):
         self.effects = self.effects.including(self.rounds[self.first : round.number + 1])
         self.signed = [line for line in self.signed if line.position >= event.until]
         round.kept_from, self.first = event.until, round.number
-        self._render_again(round)
+        self._render_again(round, position)
         self.meter.restart(size_of(self.head, self.format), self.first)
 
-    def _render_again(self, round: Round) -> None:
+    def _render_again(self, round: Round, position: int) -> None:
+        self.rewrites.append((position, round.number))
         self._closed, round.is_touched, round.candidates = None, True, {}
         if round is not self.open:
             self._rendered[round.number] = round.render(self.format)

@@ -3,7 +3,7 @@
 import gc
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import msgspec
@@ -15,6 +15,7 @@ from counterfoil.context.compaction import Compactor
 from counterfoil.context.formats.anthropic import Anthropic
 from counterfoil.context.formats.base import Format, Message
 from counterfoil.context.history import History
+from counterfoil.context.outline import Outline
 from counterfoil.context.planning import Plan
 from counterfoil.context.policy import Summarize
 from counterfoil.context.recalling import recall_in
@@ -136,13 +137,18 @@ class Transcript:
         return timeline
 
     def history(self, at: int | None, whole: bool) -> History:
-        with self._journal.folded(Timeline) as timeline:
+        with self._observed(needs_all=whole) as timeline:
             at = timeline.position if at is None else _check_position(at, timeline.position)
             return History(timeline, at, self._ledger.catalog if whole else None)
 
     def steps(self) -> Steps:
-        with self._journal.folded(Timeline) as timeline:
+        with self._observed() as timeline:
             return Steps(timeline.meter, self._runner.policy)
+
+    def _observed(self, *, needs_all: bool = False) -> AbstractContextManager[Timeline]:
+        if needs_all or self._journal.holds(Timeline):
+            return self._journal.folded(Timeline)
+        return nullcontext(Outline(self._journal, self._format))
 
     @property
     def done(self) -> bool:

@@ -146,6 +146,12 @@ MIGRATIONS = [
             receipt TEXT NOT NULL,
             position BIGINT NOT NULL,
             PRIMARY KEY (session, receipt)) {clustered}""",
+        """CREATE TABLE stretches (
+            session BIGINT NOT NULL,
+            position BIGINT NOT NULL,
+            checksum BIGINT NOT NULL,
+            data {blob} NOT NULL,
+            PRIMARY KEY (session, position))""",
     ],
 ]
 FORMAT_VERSION = len(MIGRATIONS)

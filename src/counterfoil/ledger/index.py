@@ -1,4 +1,7 @@
-"""The tables that let events be looked up. `apply` alone fills them, so replaying events rebuilds them."""
+"""The tables that let events be looked up. Replaying events rebuilds them.
+
+`apply` alone fills all but `stretches`, which takes a fold: see `context/stretches.py`.
+"""
 
 from counterfoil.db import Transaction
 from counterfoil.ledger.events import (
@@ -15,7 +18,7 @@ from counterfoil.ledger.events import (
 from counterfoil.ledger.records import Record, read
 from counterfoil.values import digest
 
-TABLES = ("mentions", "calls", "identities", "open_edits")
+TABLES = ("mentions", "calls", "identities", "open_edits", "stretches")
 
 _START = """
     INSERT INTO calls (ref, session, state, effect, once, attempt, owner, intent, undelivered, told,

@@ -110,6 +110,10 @@ class Journal:
                 fold = self._caught_up(kind, tx, self._follow(tx))
             yield fold
 
+    def holds(self, kind: type[Fold]) -> bool:
+        """Whether `folded` has only to catch up."""
+        return kind in self._folds
+
     def _caught_up(self, kind: type[F], tx: Transaction, head: int) -> F:
         fold = self._folds.pop(kind, None) or kind()  # put back only if it is left whole
         is_new = fold.position == 0

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from counterfoil.context import stretches
+from counterfoil.context.timeline import Timeline
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import records
@@ -25,6 +27,8 @@ class Site:
     def append(self, batch: Iterable[Record]) -> None:
         with self.journal.write(synced=False) as writer:
             for _, at_ms, event in batch:
+                if stretches.is_reply(event):
+                    stretches.before_reply(writer, writer.folded(Timeline))
                 writer.append(event, at_ms=at_ms)
 
     @contextmanager

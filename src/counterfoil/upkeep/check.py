@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from counterfoil.access.chat_records import damaged_records
 from counterfoil.artifacts.bodies import StoredBody
+from counterfoil.context import stretches
+from counterfoil.context.timeline import Timeline
 from counterfoil.db.interface import Row, Transaction
 from counterfoil.db.scratch import Scratch
 from counterfoil.errors import CounterfoilError
@@ -89,6 +91,7 @@ def rebuild_indexes(ledger: Ledger) -> None:
         try:
             with ledger.journal(session_id, name).write() as writer:
                 index.rebuild(writer.tx, session_id, writer.head)
+                stretches.rebuild(writer.tx, session_id, writer.head)
         except CounterfoilError as error:
             if error.code not in ("damaged", "session_deleted"):
                 raise
@@ -121,7 +124,7 @@ def _session_problems(
     tx: Transaction, scratch: Transaction, tenant: str, session_id: int, head: int, work: _Work
 ) -> Iterator[str]:
     handles: dict[str, int] = {}
-    is_whole = True
+    is_whole, timeline = True, Timeline()
     for found in _events(tx, session_id, head, work):
         if isinstance(found, str):
             is_whole = False
@@ -129,6 +132,8 @@ def _session_problems(
         else:
             handles |= dict.fromkeys(found.event.handles(), found.position)
             index.apply(scratch, session_id, found)
+            if is_whole:
+                stretches.follow(scratch, session_id, timeline, found)
     for handle, position in handles.items():
         if not tx.one("SELECT 1 FROM artifacts WHERE tenant = ? AND handle = ?", tenant, handle):
             yield f"event {position} names the artifact {handle}, which is missing"

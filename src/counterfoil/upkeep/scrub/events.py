@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from counterfoil.context import opening, thinking
+from counterfoil.context import opening, stretches, thinking
 from counterfoil.context.runner import Runner
 from counterfoil.context.timeline import Timeline
 from counterfoil.db import Transaction
@@ -125,6 +125,7 @@ class Events:
                 self._decline_tainted_calls(writer, runner)
                 if self._put(writer.tx, journal, [*positions, *range(head + 1, writer.head + 1)]):
                     index.rebuild(writer.tx, journal.id, writer.head)
+                stretches.rebuild(writer.tx, journal.id, writer.head)
                 writer.append(Scrubbed())
                 if writer.folded(Timeline).messages() != before:
                     thinking.rewritten(writer, positions[0])
@@ -141,6 +142,7 @@ class Events:
         with self._ledger.db.write() as tx:
             tx.lock(b"session %d" % journal.id)
             self._put(tx, journal, positions)
+            stretches.drop(tx, journal.id)
 
     def _decline_tainted_calls(self, writer: Writer, runner: Runner) -> None:
         """A call that has yet to run would run with a mark for the secret, or once under each of its ids."""

@@ -27,7 +27,6 @@ ROUTES: dict[tuple[str, str], Callable[[Visit], Response]] = {
     ("GET", "/timeline"): timeline.timeline,
     ("GET", "/event"): timeline.event,
     ("GET", "/view"): view.view,
-    ("GET", "/ahead"): view.read_ahead,
     ("GET", "/cost"): cost.cost,
     ("GET", "/edits"): edits.edits,
     ("GET", "/drift"): edits.drift,

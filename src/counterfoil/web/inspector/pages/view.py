@@ -61,12 +61,6 @@ def view(visit: Visit) -> Response:
     )
 
 
-def read_ahead(visit: Visit) -> Response:
-    """A long session's timeline asks for this, so that its views and cost are ready when opened."""
-    visit.session.steps()
-    return Response(status_code=204)
-
-
 def sampled(count: int, most: int) -> Sequence[int]:
     """Evenly spread indexes, with the first and the last."""
     return range(count) if count <= most else [n * (count - 1) // (most - 1) for n in range(most)]

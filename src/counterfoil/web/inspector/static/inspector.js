@@ -93,11 +93,6 @@ async function poll(main) {
   setTimeout(poll, POLL_MS, main);
 }
 
-addEventListener("load", () => {
-  const address = document.querySelector("[data-ahead]")?.dataset.ahead;
-  if (address) fetch(address).catch(() => {}); // the poll says so if the inspector has gone
-});
-
 addEventListener("DOMContentLoaded", () => {
   const main = document.querySelector("main");
   document.querySelector(".focus")?.scrollIntoView({ block: "center" });
