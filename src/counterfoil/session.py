@@ -22,6 +22,7 @@ from counterfoil.ledger.reading import Event, public_events
 from counterfoil.ledger.requests import Result, parsed_arguments
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.standing import Call
+from counterfoil.upkeep.progress import Progress
 from counterfoil.workspace.changes import Change
 from counterfoil.workspace.mount_info import MountInfo
 from counterfoil.workspace.receipts import Receipt
@@ -313,21 +314,22 @@ class Session:
         """Apply the drift policy now. Return its notice once, for a caller whose model sees no view."""
         return self._files.take_notice()
 
-    def snapshot(self, file: "File") -> "SnapshotReport":
-        """Write the session and its artifacts into one private file, which `Store.restore` reads anywhere."""
+    def snapshot(self, file: "File", *, progress: Progress | None = None) -> "SnapshotReport":
+        """Write the session, its children and their artifacts into one private file, for `Store.restore`."""
         from counterfoil.upkeep.snapshots.taking import snapshot
 
         self._ledger.deliveries.flush()
         with self._gate.operation("snapshot", self.name):
-            return snapshot(self._ledger, self._journal, file, quoted=not self.policy.own_handles_only)
+            quoted = not self.policy.own_handles_only
+            return snapshot(self._ledger, self._journal, file, quoted=quoted, progress=progress)
 
-    def fork(self, name: str, *, at: int | None = None) -> "Session":
-        """A new session with this one's policy, and its events: all, or those up to position `at`."""
+    def fork(self, name: str, *, at: int | None = None, progress: Progress | None = None) -> "Session":
+        """A new session with this one's policy, children and events: all, or those up to position `at`."""
         from counterfoil.upkeep.forking import fork
 
         self._ledger.deliveries.flush()
         with self._gate.operation("fork", self.name, name):
-            journal = fork(self._ledger, self._journal, name, at, self.policy)
+            journal = fork(self._ledger, self._journal, name, at, self.policy, progress)
         return Session(self._ledger, self._gate, journal, self._opened, self.policy, self._on_drift)
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +26,7 @@ from counterfoil.session import Session
 from counterfoil.upkeep.check import CheckReport, check, rebuild_indexes
 from counterfoil.upkeep.collecting import GcReport, collect
 from counterfoil.upkeep.deleting import Age, DeleteReport, delete
+from counterfoil.upkeep.progress import Progress
 
 if TYPE_CHECKING:
     from counterfoil.upkeep.scrub import ScrubReport
@@ -154,7 +155,7 @@ class Store:
         *,
         dry_run: bool = False,
         all_tenants: bool = False,
-        progress: Callable[[int, int], None] | None = None,
+        progress: Progress | None = None,
     ) -> "ScrubReport":
         """Remove a secret from all that the tenant holds, for good. If it is cut off, run it again."""
         from counterfoil.upkeep.scrub import scrub
@@ -169,7 +170,7 @@ class Store:
         *,
         reindex: bool = False,
         all_tenants: bool = False,
-        progress: Callable[[int, int], None] | None = None,
+        progress: Progress | None = None,
     ) -> CheckReport:
         """Verify every checksum and reference, and name what is damaged. `reindex` rebuilds indexes first."""
         self.require("check")
@@ -188,13 +189,14 @@ class Store:
         name: str | None = None,
         format: str | None = None,
         policy: Policy | None = None,
+        progress: Progress | None = None,
     ) -> "ImportReport":
         """Make a session, named after the file, from a Claude Code or Codex log or a provider's messages."""
         from counterfoil.upkeep.transcripts.importing import import_file, name_for
 
         name = name_for(file, name)
         with self._gate.operation("import", name):
-            return import_file(self._ledger, file, name, format, policy or Policy())
+            return import_file(self._ledger, file, name, format, policy or Policy(), progress)
 
     def restore(
         self,
@@ -203,6 +205,7 @@ class Store:
         name: str | None = None,
         mounts: "Mounts | None" = None,
         on_drift: str = "strict",
+        progress: Progress | None = None,
     ) -> Session:
         """Bring a snapshot back, under its own name or `name`. A prefix not in `mounts` goes unchecked.
 
@@ -211,14 +214,12 @@ class Store:
         from counterfoil.upkeep.snapshots.restoring import restore
 
         with self._gate.operation("restore", name):
-            journal, attached = restore(self._ledger, file, name, mounts, on_drift)
+            journal, attached = restore(self._ledger, file, name, mounts, on_drift, progress)
         session = Session(self._ledger, self._gate, journal, *opening.resume(journal, None, None))
         session._files.use(attached)
         return session
 
-    def copy(
-        self, url: str, *, artifacts: Choice = None, progress: Callable[[int, int], None] | None = None
-    ) -> CheckReport:
+    def copy(self, url: str, *, artifacts: Choice = None, progress: Progress | None = None) -> CheckReport:
         """Copy this whole embedded store into an empty one in PostgreSQL, and return the copy's check."""
         from counterfoil.upkeep.copying import copy
 

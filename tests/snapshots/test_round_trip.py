@@ -240,9 +240,7 @@ def test_the_commands_move_a_session_through_a_file_or_a_pipe(session, location,
     ran = cli("restore", tmp_path / "file", "--mount", f"/repo={repo}", "--json", store=other.location)
     assert (ran.json["session"], ran.json["warnings"]) == ("test", [])
     session.child("reviewer")
-    ran = cli("snapshot", "test", "-", store=location)
-    piped = ran.stdout
-    assert "snapshots of their own: test/reviewer." in ran.err
+    piped = cli("snapshot", "test", "-", store=location).stdout
     assert (
         "/repo are unchecked" in cli("restore", "-", "--session", "b", stdin=piped, store=other.location).err
     )
@@ -250,4 +248,4 @@ def test_the_commands_move_a_session_through_a_file_or_a_pipe(session, location,
         "bad_snapshot"
         in cli("restore", "-", "--session", "c", stdin=piped[:-1], store=other.location, status=1).err
     )
-    assert names(other) == ["b", "test"]
+    assert names(other) == ["b", "b/reviewer", "test"]

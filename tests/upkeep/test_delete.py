@@ -45,7 +45,7 @@ def test_a_session_goes_with_its_descendants_but_not_with_lookalikes_or_forks(st
     family = ["team/scout/deeper", "team/scout", "team"]
     assert store.delete("team", dry_run=True).sessions == family
     assert store.delete("team", "team/scout").sessions == family
-    assert sorted(names(store)) == ["copy", "team/alice", "team/alice/scout"]
+    assert sorted(names(store)) == ["copy", "copy/deeper", "team/alice", "team/alice/scout"]
 
 
 def test_one_wrong_name_deletes_nothing(store, session):

@@ -1,13 +1,13 @@
 """Branch a session at an event, without copying its artifacts.
 
-Effects before the fork stay done. The fork stays whole if its parent is deleted.
+Effects before the fork stay done, its sub-agents' too. The fork stays whole if its parent is deleted.
 
 Examples:
   counterfoil fork fix-login second-try
   counterfoil fork fix-login second-try --at 42
 """
 
-from counterfoil.cli._output import one_line, print_json, say
+from counterfoil.cli._output import one_line, print_json, progress, say
 from counterfoil.cli._parser import Parser, whole_number
 from counterfoil.cli._stores import open_existing
 
@@ -23,8 +23,9 @@ def configure(parser: Parser) -> None:
 
 
 def fork(parent: str, name: str, at: int | None, tenant: str, location: str | None, as_json: bool) -> None:
-    with open_existing(location, tenant) as store:
-        *_, forked = store.session(parent, create=False).fork(name, at=at).events(kinds=["forked"])
+    with open_existing(location, tenant) as store, progress("Forking") as advance:
+        session = store.session(parent, create=False).fork(name, at=at, progress=advance)
+        *_, forked = session.events(kinds=["forked"])
     if as_json:
         print_json({"session": name, **forked.data})
     else:

@@ -28,8 +28,8 @@ def configure(parser: Parser) -> None:
 def import_(
     file: str, session: str | None, format: str | None, tenant: str, location: str | None, as_json: bool
 ) -> None:
-    with open_store(location, tenant=tenant) as store, progress("Importing"):
-        report = store.import_(source(file), name=session, format=format)
+    with open_store(location, tenant=tenant) as store, progress("Importing") as advance:
+        report = store.import_(source(file), name=session, format=format, progress=advance)
     if as_json:
         print_json(report)
         return

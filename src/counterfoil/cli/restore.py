@@ -1,4 +1,4 @@
-"""Bring a snapshot back as a session, with the same view and the same handles.
+"""Bring a snapshot back as a session, with the same view, handles and children.
 
 Give its mounts anew: no location is taken from the file, and nothing is written to them. A file that is cut
 short, altered, too large or too new is refused, and the store is left as it was.
@@ -35,8 +35,8 @@ def configure(parser: Parser) -> None:
 def restore(file: str, mounts: Any, tenant: str, location: str | None, as_json: bool, **how: Any) -> None:
     with open_store(location, tenant=tenant) as store, warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", UserWarning)
-        with progress("Restoring"):
-            session = store.restore(source(file), mounts=mounts or None, **how)
+        with progress("Restoring") as advance:
+            session = store.restore(source(file), mounts=mounts or None, progress=advance, **how)
         position = session.position
     cautions = [str(each.message) for each in raised if each.category is UserWarning]
     if as_json:

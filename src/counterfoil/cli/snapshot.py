@@ -1,7 +1,7 @@
 """Write a session, with its artifacts and fingerprints, into one file that `restore` reads anywhere.
 
-The file is private, and replaces an older one only when it is complete. It holds no credentials and no
-conversations.
+Its sub-agents' sessions go with it. The file is private, and replaces an older one only when it is complete.
+It holds no credentials and no conversations.
 
 Examples:
   counterfoil snapshot fix-login fix-login.snapshot
@@ -31,15 +31,13 @@ def snapshot(
     target = destination(file)
     if target is sys.stdout.buffer and sys.stdout.isatty():
         parser.error("a snapshot is not text; name a file, or redirect the output")
-    with open_existing(location, tenant) as store, progress("Writing the snapshot"):
-        report = store.session(session, create=False).snapshot(target)
-        children = sorted(each.name for each in store.sessions() if each.name.startswith(f"{session}/"))
-    if children:
-        note(f"Its child sessions need snapshots of their own: {one_line(', '.join(children))}.")
+    with open_existing(location, tenant) as store, progress("Writing the snapshot") as advance:
+        report = store.session(session, create=False).snapshot(target, progress=advance)
     if report.unchecked:
         note(f"Changes cannot be detected under {one_line(', '.join(report.unchecked))}.")
     if isinstance(target, str) and as_json:
         print_json({"session": session, "file": file, **asdict(report)})
     elif isinstance(target, str):
-        contents = f"{counted(report.position, 'event')} and {counted(report.artifacts, 'artifact')}"
-        say(f"Wrote {contents} to {one_line(file)}, in {counted(report.size, 'byte')}.")
+        children = f", {counted(len(report.children), 'child session')}" if report.children else ""
+        held = f"{counted(report.position, 'event')}{children} and {counted(report.artifacts, 'artifact')}"
+        say(f"Wrote {held} to {one_line(file)}, in {counted(report.size, 'byte')}.")

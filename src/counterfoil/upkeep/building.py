@@ -1,4 +1,4 @@
-"""Making a whole session at once. It is built out of sight, and then shown by one transaction or never."""
+"""Making whole sessions at once. They are built out of sight, and then shown by one transaction or never."""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ from counterfoil.upkeep import hidden
 
 
 class Site:
-    """A session being built. `inside` is a ledger that holds it alone, with the tenant's own artifacts."""
+    """A session being built. `inside` is the ledger of such sessions, with the tenant's own artifacts."""
 
     def __init__(self, ledger: Ledger, journal: Journal) -> None:
         self._ledger, self.journal = ledger, journal
@@ -31,40 +31,61 @@ class Site:
                     stretches.before_reply(writer, writer.folded(Timeline))
                 writer.append(event, at_ms=at_ms)
 
-    @contextmanager
-    def showing(self) -> Iterator[Writer]:
-        """The last transaction, which syncs all before it. The session has its name once that commits."""
-        ledger, journal = self._ledger, self.journal
-        with ledger.db.write() as tx:
-            hidden.lock_upkeep(tx, ledger.tenant)
-            tx.lock(b"session %d" % journal.id)
-            writer = Writer(journal, tx)
-            _require_free(tx, ledger, journal.name)
-            yield writer
-            writer.finish()
-            sql = "UPDATE sessions SET tenant = ?, name = ?, updated_ms = ? WHERE id = ?"
-            tx.run(sql, ledger.tenant, journal.name, writer.now_ms, journal.id)
 
+class Yard:
+    """Sessions that are to appear together."""
 
-@contextmanager
-def building(ledger: Ledger, name: str, opened: Opened, at_ms: int | None = None) -> Iterator[Site]:
-    """Unless the block gets through `Site.showing`, all that it stored is removed again."""
-    require_free(ledger, name)
-    token, session_id = ledger.db.owners.claim(), None
-    try:
+    def __init__(self, ledger: Ledger, token: int) -> None:
+        self._ledger, self._token = ledger, token
+        self.sites: list[Site] = []
+
+    def site(self, name: str, opened: Opened, at_ms: int | None = None) -> Site:
+        ledger = self._ledger
+        require_free(ledger, name)
         with ledger.db.write(synced=False) as tx:
             now_ms = tx.now_ms()
             ((session_id,),) = tx.all(
                 "INSERT INTO sessions (tenant, name, format, head, configured, created_ms, updated_ms)"
                 " VALUES (?, ?, ?, 1, 1, ?, ?) RETURNING id",
-                *(hidden.building(ledger.tenant), str(token), opened.format, now_ms, now_ms),
+                *(hidden.building(ledger.tenant), f"{self._token}/{len(self.sites)}"),
+                *(opened.format, now_ms, now_ms),
             )
             records.insert(tx, session_id, Record(1, now_ms if at_ms is None else at_ms, opened))
-        yield Site(ledger, Journal(ledger.db, session_id, name))
+        self.sites.append(Site(ledger, Journal(ledger.db, session_id, name)))
+        return self.sites[-1]
+
+    @contextmanager
+    def showing(self) -> Iterator[list[Writer]]:
+        """The last transaction, which syncs all before it. The sessions have their names once it commits."""
+        ledger, writers = self._ledger, []
+        with ledger.db.write() as tx:
+            hidden.lock_upkeep(tx, ledger.tenant)
+            for site in self.sites:
+                tx.lock(b"session %d" % site.journal.id)
+                writers.append(Writer(site.journal, tx))
+                _require_free(tx, ledger, site.journal.name)
+            yield writers
+            for writer in writers:
+                writer.finish()
+                sql = "UPDATE sessions SET tenant = ?, name = ?, updated_ms = ? WHERE id = ?"
+                tx.run(sql, ledger.tenant, writer.journal.name, writer.now_ms, writer.journal.id)
+
+    def shown(self) -> list[Journal]:
+        return [self._ledger.journal(site.journal.id, site.journal.name) for site in self.sites]
+
+
+@contextmanager
+def building(ledger: Ledger) -> Iterator[Yard]:
+    """Unless the block gets through `Yard.showing`, all that it stored is removed again."""
+    token = ledger.db.owners.claim()
+    yard = Yard(ledger, token)
+    try:
+        yield yard
     except BaseException:
         with suppress(CounterfoilError):  # what cannot be removed now is left for gc
-            if session_id is not None:
-                hidden.discard(ledger, session_id)
+            for site in yard.sites:
+                hidden.discard(ledger, site.journal.id)
+            if yard.sites:
                 ledger.catalog.collect()
                 ledger.db.reclaim()
         raise

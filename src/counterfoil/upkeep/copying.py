@@ -1,7 +1,7 @@
 """Copying a whole embedded store into PostgreSQL, in one transaction: a kill leaves the target empty."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -18,8 +18,7 @@ from counterfoil.db.interface import Row
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.upkeep.check import CheckReport, check
-
-Progress = Callable[[int, int], None]
+from counterfoil.upkeep.progress import Progress
 
 _PAGE = 64
 _ITS_OWN = ("meta", "leases", "commits", "sqlite_sequence")  # what each store keeps about itself

@@ -4,16 +4,15 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import cast
 
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import records
-from counterfoil.ledger.events import Opened
 from counterfoil.ledger.journal import Journal
 from counterfoil.ledger.sessions import REMNANTS, Ledger
 from counterfoil.ledger.standing import rows
 from counterfoil.upkeep import collecting, hidden, remnants
+from counterfoil.upkeep.families import family
 
 Age = float | timedelta | None
 
@@ -66,8 +65,10 @@ def delete(
 
 
 def _named(ledger: Ledger, names: Sequence[str], force: bool) -> dict[Journal, int | None]:
-    journals = [journal for name in names for journal in _family(ledger, ledger.get(name))]
+    """Descendants come first, so that a delete that is killed can be run again by the same name."""
+    eldest = [ledger.get(name) for name in names]
     with ledger.db.read() as tx:
+        journals = [member for each in eldest for member in family(ledger, tx, each, past_damage=True)[::-1]]
         for journal in () if force else journals:
             if work := _work_under_way(ledger, tx, journal.id):
                 raise CounterfoilError(
@@ -76,27 +77,6 @@ def _named(ledger: Ledger, names: Sequence[str], force: bool) -> dict[Journal, i
                     "Let that end first, or delete it by force.",
                 )
     return dict.fromkeys(journals)
-
-
-def _family(ledger: Ledger, eldest: Journal) -> list[Journal]:
-    """A session, after its descendants, so that a delete that is killed can be run again by the same name."""
-    sql = "SELECT id, name FROM sessions WHERE tenant = ? AND substr(name, 1, CAST(? AS INTEGER)) = ?"
-    family = {eldest.name: eldest}
-    with ledger.db.read() as tx:
-        found = tx.all(sql, ledger.tenant, len(eldest.name) + 1, f"{eldest.name}/")
-        for id, name in sorted(found, key=lambda row: len(row[1])):
-            if _parent_of(tx, id) in family:  # the name proves nothing, since people use slashes too
-                family[name] = ledger.journal(id, name)
-    return list(reversed(family.values()))
-
-
-def _parent_of(tx: Transaction, session_id: int) -> str | None:
-    try:
-        return cast(Opened, records.at(tx, session_id, 1).event).parent
-    except CounterfoilError as error:
-        if error.code != "damaged":
-            raise
-        return None
 
 
 def _idle_since(ledger: Ledger, cutoff_ms: int | None) -> list[Journal]:

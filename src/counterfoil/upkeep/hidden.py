@@ -13,7 +13,7 @@ _BATCH = 200
 
 
 def building(tenant: str) -> str:
-    """A session's name here is the token of its builder."""
+    """A session's name here is the token of its builder, a slash and a number."""
     return f"\x1fbuilding\x1f{tenant}"
 
 
@@ -41,7 +41,8 @@ def abandoned(ledger: Ledger) -> list[int]:
     """The sessions whose builders have died."""
     with ledger.db.read() as tx:
         found = tx.all("SELECT id, name, head FROM sessions WHERE tenant = ?", building(ledger.tenant))
-        return [id for id, token, head in found if not (head and ledger.db.owners.lives(tx, int(token)))]
+        builders = ((id, int(name.partition("/")[0]), head) for id, name, head in found)
+        return [id for id, token, head in builders if not (head and ledger.db.owners.lives(tx, token))]
 
 
 def discard(ledger: Ledger, session_id: int) -> None:

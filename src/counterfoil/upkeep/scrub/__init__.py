@@ -7,6 +7,7 @@ running it again, and the secret is never written down.
 from collections.abc import Callable
 
 from counterfoil.ledger.sessions import Ledger
+from counterfoil.upkeep.progress import Gauge, Progress
 from counterfoil.upkeep.scrub.bodies import Bodies
 from counterfoil.upkeep.scrub.eraser import Eraser
 from counterfoil.upkeep.scrub.events import Events
@@ -15,8 +16,6 @@ from counterfoil.upkeep.scrub.rows import scrub_conversations, scrub_names
 from counterfoil.upkeep.scrub.vetting import checked_secret
 
 __all__ = ["ScrubReport", "scrub"]
-
-Progress = Callable[[int, int], None]
 
 _EVENT_BYTES = 10_000  # a body of this size takes about as long as an event
 _EVERYWHERE = [
@@ -33,17 +32,10 @@ def scrub(
 ) -> ScrubReport:
     eraser, report = Eraser(checked_secret(secret)), ScrubReport(beyond=_beyond(ledger, all_tenants))
     tenants = _tenants(ledger) if all_tenants else [ledger.tenant]
-    done, total = 0, sum(_work(ledger, tenant) for tenant in tenants) if progress else 0
-
-    def advance(amount: int) -> None:
-        nonlocal done
-        done += amount
-        if progress:
-            progress(min(done, total), total)
-
+    gauge = Gauge(progress, lambda: sum(_work(ledger, tenant) for tenant in tenants))
     for tenant in tenants:
         eraser.suspects.clear()
-        _scrub_tenant(Job(ledger.of_tenant(tenant), eraser, report, dry_run), advance)
+        _scrub_tenant(Job(ledger.of_tenant(tenant), eraser, report, dry_run), gauge.advance)
     # Also when nothing was found: it may be in what was deleted, or in what a killed scrub left.
     if not dry_run and not ledger.db.wipe(thorough=True):
         report.problems.append(

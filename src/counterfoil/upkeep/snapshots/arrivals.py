@@ -19,8 +19,8 @@ _NAME = """
 
 
 class Arrivals:
-    def __init__(self, ledger: Ledger, journal: Journal) -> None:
-        self._ledger, self._journal = ledger, journal
+    def __init__(self, ledger: Ledger, journals: list[Journal]) -> None:
+        self._ledger, self._journals, self._journal = ledger, journals, journals[0]
         self._waiting: dict[str, list[Label]] = {}
         self._gone: list[str] = []
 
@@ -41,8 +41,9 @@ class Arrivals:
         """The file must account for exactly the handles that its events name."""
         self._gone = gone
         with self._ledger.db.read() as tx:
-            mentions = tx.all("SELECT handle FROM mentions WHERE session = ?", self._journal.id)
-        named = {handle for (handle,) in mentions} - self._waiting.keys()
+            sql = "SELECT handle FROM mentions WHERE session = ?"
+            named = {handle for journal in self._journals for (handle,) in tx.all(sql, journal.id)}
+        named -= self._waiting.keys()
         held = [label.handle for labels in self._waiting.values() for label in labels]
         if sorted(named) != sorted(held + gone):
             raise unsound("the artifacts that it holds are not those that its events name")

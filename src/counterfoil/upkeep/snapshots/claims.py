@@ -35,7 +35,7 @@ class Claims:
     def _is_taken(self, tx: Transaction, name: bytes, meaning: tuple[str, bytes]) -> bool:
         return any(holder != meaning for holder in tx.all(_HOLDERS, name, self._ledger.tenant))
 
-    def require_no_clash(self, tx: Transaction, site: Site) -> None:
+    def require_no_clash(self, tx: Transaction, sites: list[Site]) -> None:
         if any(self._is_taken(tx, name, meaning) for name, meaning in self._adopted.items()):
             raise CounterfoilError(
                 "conflict",
@@ -44,7 +44,7 @@ class Claims:
         shared = (
             "c.session = ? AND EXISTS (SELECT 1 FROM calls o WHERE o.ref = c.ref AND o.session <> c.session)"
         )
-        for theirs in rows(site.inside, tx, shared, site.journal.id):
+        for theirs in (row for site in sites for row in rows(site.inside, tx, shared, site.journal.id)):
             ours = standing(self._ledger, tx, theirs.ref)
             if ours and _overrules(tx, theirs, ours):
                 raise CounterfoilError(

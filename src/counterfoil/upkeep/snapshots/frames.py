@@ -12,6 +12,7 @@ import zstandard
 from counterfoil.artifacts.chunks import compress, decompress
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import MIB, Limits
+from counterfoil.upkeep.progress import EVENT_BYTES
 
 VERSION = 1
 HEADER, EVENT, BODY, DATA, GONE, END = b"H", b"E", b"B", b"D", b"G", b"Z"
@@ -61,6 +62,11 @@ class Frame(NamedTuple):
         if zstandard.frame_content_size(self.stored) != self.size:
             raise unsound("a frame is not of the size that it declares")
         return decompress(self.stored)
+
+
+def work(type: bytes, size: int) -> int:
+    """What a frame counts for in the progress of a snapshot or a restore."""
+    return {EVENT: EVENT_BYTES, DATA: size}.get(type, 0)
 
 
 def written(frames: Iterable[tuple[bytes, bytes]]) -> Iterator[bytes]:

@@ -16,13 +16,15 @@ from counterfoil.context.formats import format_named
 from counterfoil.context.timeline import Timeline
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.events import KINDS, Event, Intent, Opened
-from counterfoil.ledger.journal import Fold, Journal
+from counterfoil.ledger.journal import Fold, Journal, Writer
 from counterfoil.ledger.records import Record
-from counterfoil.ledger.sessions import Ledger
+from counterfoil.ledger.sessions import Ledger, checked_name
 from counterfoil.ledger.standing import is_ref
 from counterfoil.limits import MIB
 from counterfoil.upkeep import user_files
-from counterfoil.upkeep.building import Site, building
+from counterfoil.upkeep.building import Site, Yard, building
+from counterfoil.upkeep.families import Renaming
+from counterfoil.upkeep.progress import Gauge, Progress
 from counterfoil.upkeep.snapshots import frames
 from counterfoil.upkeep.snapshots.arrivals import Arrivals
 from counterfoil.upkeep.snapshots.claims import Claims
@@ -30,7 +32,9 @@ from counterfoil.upkeep.snapshots.frames import Contents, Entry, Frame, Handle, 
 from counterfoil.values import plain, unpack
 from counterfoil.workspace import moving
 from counterfoil.workspace.events import EditIntent
+from counterfoil.workspace.fingerprints import Fingerprints
 from counterfoil.workspace.opening import Mounts
+from counterfoil.workspace.paths import within
 from counterfoil.workspace.table import Attached
 
 T = TypeVar("T")
@@ -46,24 +50,21 @@ _MALFORMED_CODES = ("bad_format", "bad_message", "bad_policy", "too_deep")
 
 
 def restore(
-    ledger: Ledger, file: user_files.File, name: str | None, mounts: Mounts | None, on_drift: str
+    ledger: Ledger,
+    file: user_files.File,
+    name: str | None,
+    mounts: Mounts | None,
+    on_drift: str,
+    progress: Progress | None,
 ) -> tuple[Journal, list[Attached]]:
     moving.check_policy(on_drift)
-    attached = moving.open_mounts(ledger, mounts)
+    attached, claims = moving.open_mounts(ledger, mounts), Claims(ledger)
     with user_files.reading(file) as stream, _refusing_the_malformed():
-        if stream.seekable():  # find damage before the store is touched at all
-            start = stream.tell()
-            for _ in frames.read(stream, ledger.limits):
-                pass
-            stream.seek(start)
-        reader = _Reader(ledger, stream)
-        header = reader.value(frames.HEADER, Header)
-        _, at_ms, opened = reader.record()
-        if not isinstance(opened, Opened):
-            raise unsound("its first event does not open a session")
-        with building(ledger, header.name if name is None else name, opened, at_ms) as site:
-            claims, arrivals = Claims(ledger), Arrivals(ledger, site.journal)
-            _append_events(reader, site, claims)
+        gauge = _verified(stream, ledger, progress)
+        reader = _Reader(ledger, stream, gauge)
+        with building(ledger) as yard:
+            _build_sessions(reader, yard, name, claims)
+            arrivals = Arrivals(ledger, [site.journal for site in yard.sites])
             while reader.has(frames.BODY):
                 contents = reader.value(frames.BODY, Contents)
                 arrivals.take(contents, reader.data(contents.size))
@@ -71,18 +72,42 @@ def restore(
             if not reader.has(frames.END):
                 raise unsound("its frames are out of order")
             arrivals.require_all(gone)
-            _require_usable(site.journal)
-            with site.showing() as writer:
-                arrivals.name(writer.tx)
-                claims.require_no_clash(writer.tx, site)
-                unchecked = moving.mark_restored(writer, attached, on_drift)
-    if unchecked:
-        _warn(f"Files under {', '.join(unchecked)} are unchecked for drift: the mount is live or not given.")
+            for site in yard.sites:
+                _require_usable(site.journal)
+            with yard.showing() as (eldest, *children):
+                arrivals.name(eldest.tx)
+                claims.require_no_clash(eldest.tx, yard.sites)
+                unchecked = set(moving.mark_restored(eldest, attached, on_drift))
+                for child in children:
+                    unchecked.update(moving.mark_restored(child, _used_by(child, attached), on_drift))
+    if prefixes := ", ".join(sorted(unchecked)):
+        _warn(f"Files under {prefixes} are unchecked for drift: the mount is live or not given.")
     if claims.yielded:
         _warn(
             f"Keys of the snapshot that already name other calls here, and still do: {len(claims.yielded)}."
         )
-    return ledger.journal(site.journal.id, site.journal.name), attached
+    return yard.shown()[0], attached
+
+
+def _verified(stream: IO[bytes], ledger: Ledger, progress: Progress | None) -> Gauge:
+    """Find damage before the store is touched, and learn the size of the work. A pipe allows neither."""
+    if not stream.seekable():
+        return Gauge(None, int)
+    start = stream.tell()
+    total = sum(frames.work(frame.type, frame.size) for frame in frames.read(stream, ledger.limits))
+    stream.seek(start)
+    return Gauge(progress, lambda: total)
+
+
+def _used_by(child: Writer, attached: list[Attached]) -> list[Attached]:
+    """A sub-agent gains no mount that it did not have, unless its own tools' reads must be checked there."""
+    known = child.folded(Fingerprints)
+    outside = [path for path, entry in known.entries.items() if entry.mount is None]
+    return [
+        each
+        for each in attached
+        if each.record.prefix in known.mounts or any(within(path, each.record.prefix) for path in outside)
+    ]
 
 
 def _warn(text: str) -> None:
@@ -90,10 +115,9 @@ def _warn(text: str) -> None:
 
 
 class _Reader:
-    def __init__(self, ledger: Ledger, stream: IO[bytes]) -> None:
+    def __init__(self, ledger: Ledger, stream: IO[bytes], gauge: Gauge) -> None:
         self._max_depth = ledger.limits.json_depth + _OWN_LEVELS
-        self._frames = frames.read(stream, ledger.limits)
-        self._receipts: set[str] = set()
+        self._frames, self._gauge = frames.read(stream, ledger.limits), gauge
         self.expanded_bytes = 0
         self._advance()
         with ledger.db.read() as tx:
@@ -110,6 +134,7 @@ class _Reader:
             raise unsound("its frames are out of order")
         content = self._next.expanded()
         self.expanded_bytes += len(content)
+        self._gauge.advance(frames.work(type, len(content)))
         self._advance()
         return content
 
@@ -129,10 +154,6 @@ class _Reader:
         if shape is None or not set(entry.data) <= set(shape.__struct_fields__):
             raise frames.newer(f"holds an event, {entry.kind[:40]!a}, of a form that is not known here")
         event = msgspec.convert(entry.data, shape, builtin_types=(bytes,))
-        if isinstance(event, EditIntent):
-            if event.receipt in self._receipts:
-                raise unsound("it holds one edit twice")
-            self._receipts.add(event.receipt)
         # A time yet to come would keep a call inside every window.
         return Record(0, min(entry.at_ms, self._now_ms), _disowned(event))
 
@@ -150,7 +171,23 @@ def _disowned(event: Event) -> Event:
     return replace(event, owner=0) if hasattr(event, "owner") else event
 
 
+def _build_sessions(reader: _Reader, yard: Yard, name: str | None, claims: Claims) -> None:
+    renaming, names = None, set[str]()
+    while renaming is None or reader.has(frames.HEADER):
+        own = reader.value(frames.HEADER, Header).name
+        _, at_ms, opened = reader.record()
+        if not isinstance(opened, Opened):
+            raise unsound("its first event does not open a session")
+        if renaming is None:
+            renaming = Renaming(own, checked_name(own if name is None else name, "session"))
+        elif own in names or opened.parent not in names or not own.startswith(f"{renaming.old}/"):
+            raise unsound("it holds a session that does not descend from its first")
+        names.add(own)
+        _append_events(reader, yard.site(renaming.of(own), renaming.opening(own, opened), at_ms), claims)
+
+
 def _append_events(reader: _Reader, site: Site, claims: Claims) -> None:
+    receipts = set[str]()
     while reader.has(frames.EVENT):
         batch: list[Record] = []
         full_at = reader.expanded_bytes + MIB
@@ -158,6 +195,10 @@ def _append_events(reader: _Reader, site: Site, claims: Claims) -> None:
             record = reader.record()
             if isinstance(record.event, Opened):
                 raise unsound("it opens its session twice")
+            if isinstance(record.event, EditIntent):
+                if record.event.receipt in receipts:
+                    raise unsound("it holds one edit twice")
+                receipts.add(record.event.receipt)
             batch.append(record._replace(event=claims.yielding(record.event)))
         site.append(batch)
 

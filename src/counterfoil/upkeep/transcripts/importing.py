@@ -10,6 +10,7 @@ from counterfoil.context.policy import Policy
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.upkeep.building import building, require_free
+from counterfoil.upkeep.progress import Gauge, Progress
 from counterfoil.upkeep.transcripts import reading
 from counterfoil.upkeep.transcripts.feeding import Feeder
 from counterfoil.upkeep.transcripts.omissions import Omission, Omissions
@@ -39,20 +40,25 @@ def name_for(file: File, name: str | None) -> str:
     return "".join(char if char.isprintable() else "_" for char in Path(file).stem[:200]) or "imported"
 
 
-def import_file(ledger: Ledger, file: File, name: str, format: str | None, policy: Policy) -> ImportReport:
+def import_file(
+    ledger: Ledger, file: File, name: str, format: str | None, policy: Policy, progress: Progress | None
+) -> ImportReport:
     require_free(ledger, name)
     omissions = Omissions()
     log = reading.read(file, format, ledger.limits, omissions)
     turns = in_turns(log.items, format_named(log.format), ledger.limits.json_depth, omissions)
     if not any(turn.items for turn in turns):
         raise reading.no_messages(file, omissions)
-    with building(ledger, name, opening.opened(log.format, policy)) as site:
+    gauge = Gauge(progress, lambda: sum(len(turn.items) for turn in turns))
+    with building(ledger) as yard:
+        site = yard.site(name, opening.opened(log.format, policy))
         feeder = Feeder(site.inside, site.journal, log.format, policy, omissions)
         for turn in turns:
             feeder.feed(turn)
+            gauge.advance(len(turn.items))
         feeder.flush()
         messages = len(feeder.transcript.history(None, whole=False))
-        with site.showing():
+        with yard.showing():
             pass
     return ImportReport(
         session=name,
