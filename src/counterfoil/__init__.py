@@ -1,6 +1,7 @@
 """The durable record of an AI agent's tool calls.
 
-The names here, with `counterfoil.aio` and the adapters, are the public API. All other modules are private.
+The public API is what is exported here, by `counterfoil.aio`, by `counterfoil.testing` and by each adapter.
+Every other module is private.
 """
 
 from importlib import import_module
@@ -14,12 +15,12 @@ _HOMES = {
     "AuditEntry": "access.audit",
     "Call": "ledger.standing",
     "Caller": "access.permissions",
-    "Conversation": "access.conversations",
     "Change": "workspace.changes",
+    "Conversation": "access.conversations",
     "CounterfoilError": "errors",
-    "Entry": "context.history",
     "DriftError": "workspace.changes",
     "Event": "ledger.reading",
+    "HistoryEntry": "context.history",
     "Limits": "limits",
     "Mount": "workspace.mounts",
     "MountInfo": "workspace.mount_info",
@@ -49,7 +50,7 @@ if TYPE_CHECKING:
     from counterfoil.access.tokens import Token as Token
     from counterfoil.artifacts.backends.protocol import ArtifactBackend as ArtifactBackend
     from counterfoil.artifacts.catalog import Artifact as Artifact
-    from counterfoil.context.history import Entry as Entry
+    from counterfoil.context.history import HistoryEntry as HistoryEntry
     from counterfoil.context.policy import Policy as Policy
     from counterfoil.context.policy import ToolPolicy as ToolPolicy
     from counterfoil.context.steps import Step as Step

@@ -6,10 +6,11 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from counterfoil.access.gate import Gate
+from counterfoil.artifacts.recall import Reply
 from counterfoil.context import opening
 from counterfoil.context.builtins import RECALL, RESOLVE_CALL
 from counterfoil.context.formats import format_named
-from counterfoil.context.history import Entry
+from counterfoil.context.history import HistoryEntry
 from counterfoil.context.policy import Policy, Summarize, ToolPolicy
 from counterfoil.context.runner import Arguments, Begin, Functions, Runner
 from counterfoil.context.steps import Step
@@ -125,7 +126,7 @@ class Session:
         """
         return self._transcript.compact(summarize, keep_turns)
 
-    def history(self, *, at: int | None = None, whole: bool = False) -> Sequence[Entry]:
+    def history(self, *, at: int | None = None, whole: bool = False) -> Sequence[HistoryEntry]:
         """Every message, beside what the model saw of it. `whole` reads back results stored on arrival."""
         return self._transcript.history(at, whole)
 
@@ -263,7 +264,7 @@ class Session:
         with nullcontext() if claim else self._gate.operation("resolve", self.name, id):
             self._runner.resolve(id, happened, result, "model" if claim else "owner")
 
-    def recall(self, /, handle: str | None = None, **options: Any) -> str:
+    def recall(self, /, handle: str | None = None, **options: Any) -> Reply:
         """The `recall` tool: a page of an artifact, the matches of a search, or the answer to a query.
 
         A search with no handle looks through all that the session has seen.

@@ -67,7 +67,9 @@ def _unnamed(name, annotation):
     """The fields of a returned object whose class has no public name, under the way that leads to it."""
     if isinstance(annotation, str):  # of a class that is loaded late
         modules = [module for its, module in sys.modules.items() if its.startswith("counterfoil.")]
-        annotation = next((vars(module)[annotation] for module in modules if annotation in vars(module)), None)
+        annotation = next(
+            (vars(module)[annotation] for module in modules if annotation in vars(module)), None
+        )
     for inner in typing.get_args(annotation):
         yield from _unnamed(name, inner)
     if _is_ours(annotation) and getattr(counterfoil, annotation.__name__, None) is not annotation:

@@ -21,7 +21,11 @@ def _ways_to_call(function):
 
 def test_each_async_twin_has_the_members_and_signatures_of_its_original(store, session, tmp_path):
     workspace = session.workspace({"/repo": tmp_path})
-    pairs = [(store, aio.Store(store)), (session, aio.Session(session)), (workspace, aio.Workspace(workspace))]
+    pairs = [
+        (store, aio.Store(store)),
+        (session, aio.Session(session)),
+        (workspace, aio.Workspace(workspace)),
+    ]
     assert all(twin.sync is original for original, twin in pairs)
     pairs += [(getattr(store, part), getattr(pairs[0][1], part)) for part in surface.PARTS]
     for original, twin in pairs:

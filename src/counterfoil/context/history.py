@@ -20,7 +20,7 @@ from counterfoil.values import to_text
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class HistoryEntry:
     """A message of the full history, and what stands for it in the view.
 
     `shown` is None if the view leaves it out, and `message` is None for a summary. `reason` says why the
@@ -35,7 +35,7 @@ class Entry:
     handles: tuple[str, ...] = ()
 
 
-class History(Lazy[Entry]):
+class History(Lazy[HistoryEntry]):
     """The entries as they stood at a position. Only those that are asked for are made.
 
     Make it while the fold is held still. It stays true afterwards, since a closed round gains only later
@@ -59,17 +59,17 @@ class History(Lazy[Entry]):
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[HistoryEntry]:
         return (entry for number in range(self._count) for entry in self._of_round(number))
 
-    def _item(self, index: int) -> Entry:
+    def _item(self, index: int) -> HistoryEntry:
         number = bisect_right(self._starts, index) - 1
         return self._of_round(number)[index - self._starts[number]]
 
-    def _of_round(self, number: int) -> list[Entry]:
+    def _of_round(self, number: int) -> list[HistoryEntry]:
         return self._last if number == self._count - 1 else self._entries(self._rounds[number])
 
-    def _entries(self, round: Round) -> list[Entry]:
+    def _entries(self, round: Round) -> list[HistoryEntry]:
         said, asides = ([line for line in lines if line.position <= self._at] for lines in round.lines())
         asks = [ask for ask in round.asks if ask.output and ask.position <= self._at]
         sendable = round.sendable(self._format)
@@ -85,21 +85,21 @@ class History(Lazy[Entry]):
                 self._insert_summary(entries, number)
         return entries
 
-    def _insert_summary(self, entries: list[Entry], number: int) -> None:
+    def _insert_summary(self, entries: list[HistoryEntry], number: int) -> None:
         position, transition, summary = self._summaries[number]
         later = self._summaries[number + 1 :]
         entry = _entry(position, None, None if later else summary, (later or [self._summaries[number]])[:1])
         before = [each for each in entries if each.message is None or each.position < transition.until]
         entries.insert(len(before), entry)
 
-    def _of_line(self, round: Round, line: Line, *, is_sent: bool) -> Entry:
+    def _of_line(self, round: Round, line: Line, *, is_sent: bool) -> HistoryEntry:
         if line not in self._instructions and (summary := self._summary_of(round, line.position)):
             return _entry(line.position, line.message, None, [summary])
         changes = self._so_far(line.changes)
         shown = changes[-1].shown if changes else line.first_shown
         return _entry(line.position, line.message, shown if is_sent else None, changes)
 
-    def _of_answers(self, round: Round, asks: list[Ask], together: list[Line]) -> list[Entry]:
+    def _of_answers(self, round: Round, asks: list[Ask], together: list[Line]) -> list[HistoryEntry]:
         def now(piece: Ask | Line) -> Any:
             changes = self._so_far(piece.changes)
             return changes[-1].shown if changes else piece.first_shown
@@ -160,10 +160,10 @@ def _entry(
     shown: Message | None,
     changes: Sequence[Change],
     stored_on_arrival: Sequence[str] = (),
-) -> Entry:
+) -> HistoryEntry:
     last = max(changes, key=attrgetter("position"), default=None)
     handles = [*stored_on_arrival, *(handle for change in changes for handle in change.transition.stored)]
-    return Entry(
+    return HistoryEntry(
         position=position,
         message=msgspec.to_builtins(message, builtin_types=(bytes,)),
         shown=msgspec.to_builtins(shown),

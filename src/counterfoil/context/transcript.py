@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from counterfoil.artifacts.recall import Reply
 from counterfoil.context import breakpoints, pruning
 from counterfoil.context.adding import Adder
 from counterfoil.context.candidates import Cut, too_large_to_show
@@ -124,7 +125,7 @@ class Transcript:
                 pass
         return self._compactor.compact(summarize, keep_turns)
 
-    def recall(self, handle: str | None, options: Mapping[str, Any]) -> str:
+    def recall(self, handle: str | None, options: Mapping[str, Any]) -> Reply:
         own_only = self._runner.policy.own_handles_only
         return recall_in(self._ledger, self._journal, self._format, handle, options, own_only=own_only)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from counterfoil import CounterfoilError, Entry, Session, Store
+from counterfoil import CounterfoilError, HistoryEntry, Session, Store
 from counterfoil.display import messages
 from counterfoil.web.inspector.visits import Visit
 
@@ -24,7 +24,7 @@ class _Row(NamedTuple):
     """A message of the history. `whole` or `shown` is None where that side has nothing."""
 
     number: int
-    entry: Entry
+    entry: HistoryEntry
     speaker: str
     whole: list[messages.Part] | None
     shown: list[messages.Part] | None
@@ -79,7 +79,7 @@ def _reply(session: Session, position: int) -> list[messages.Part]:
     return [part for item in items for part in messages.parts(item.data["message"])]
 
 
-def _row(store: Store, history: Sequence[Entry], index: int) -> _Row:
+def _row(store: Store, history: Sequence[HistoryEntry], index: int) -> _Row:
     entry = history[index]
     whole, shown = (None if side is None else messages.parts(side) for side in (entry.message, entry.shown))
     unstubbed = [_unstubbed(store, part, entry.handles) for part in whole or ()]
