@@ -52,13 +52,12 @@ def our_steps(store, name, policy, texts):
             {"role": "assistant", "tool_calls": [{"id": id, "type": "function", "function": function}]}
         )
         session.call(tool, lambda path, text=text: text, arguments, id=id)
-        yield session.view()
+        yield len(session.view())
 
 
 def ours(directory, texts):
     with counterfoil.open(directory) as store:
-        for view in our_steps(store, "unpruned", counterfoil.Policy(prune=False), texts):
-            messages = len(view)
+        *_, messages = our_steps(store, "unpruned", counterfoil.Policy(prune=False), texts)
     return messages
 
 
