@@ -14,23 +14,25 @@ from counterfoil.values import to_text
 
 CHUNK_BYTES = 128 * 1024
 
-_per_thread = threading.local()  # a zstandard context serves one thread at a time
+
+class _Contexts(threading.local):
+    """A zstandard context serves one thread at a time."""
+
+    def __init__(self) -> None:
+        self.thorough, self.quick = zstandard.ZstdCompressor(level=3), zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_contexts = _Contexts()
 
 
 def compress(data: bytes) -> bytes:
-    try:
-        compressor: zstandard.ZstdCompressor = _per_thread.compressor
-    except AttributeError:
-        compressor = _per_thread.compressor = zstandard.ZstdCompressor(level=3)
-    return compressor.compress(data)
+    # A large result holds up its reply. The quick level saves a quarter of the time, for 5% more bytes.
+    return (_contexts.quick if len(data) > CHUNK_BYTES // 2 else _contexts.thorough).compress(data)
 
 
 def decompress(data: bytes) -> bytes:
-    try:
-        decompressor: zstandard.ZstdDecompressor = _per_thread.decompressor
-    except AttributeError:
-        decompressor = _per_thread.decompressor = zstandard.ZstdDecompressor()
-    return decompressor.decompress(data)
+    return _contexts.decompressor.decompress(data)
 
 
 def expanded_bytes(compressed: bytes) -> int:

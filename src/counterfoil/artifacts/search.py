@@ -3,10 +3,10 @@
 import math
 import time
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from counterfoil.artifacts import spellings
@@ -94,29 +94,33 @@ class OutOfTime(Exception):
 
 
 def find(
-    pattern: Pattern,
-    body: Body,
-    start: int = 0,
-    stop: int | None = None,
-    *,
-    deadline: float = math.inf,
-    most_per_chunk: float = math.inf,
+    pattern: Pattern, body: Body, start: int = 0, stop: int | None = None, *, deadline: float = math.inf
 ) -> Iterator[Match]:
     """The matches that start from `start` up to `stop`: the first of a short line, all of a long one."""
     stop = body.chars if stop is None else stop
     for window in _windows(body, start):
-        count = 0
         for match, resume in _matches(pattern, window, start):
             if match.offset >= stop:
                 return
             yield match
-            start, count = resume, count + 1
-            if count >= most_per_chunk:
-                break
+            start = resume
         if window.end_char >= stop:
             return
         if time.monotonic() > deadline:
             raise OutOfTime(max(start, window.end_char))
+
+
+def sample(patterns: Sequence[Pattern], body: Body, start: int, stop: int, most: int) -> Iterator[Match]:
+    """Of each chunk, up to `most` matches of a pattern. Where there are more, the next pattern takes over."""
+    for window in _windows(body, start):
+        for pattern in patterns:
+            found = list(islice(_matches(pattern, window, start), most))
+            yield from (match for match, _ in found if match.offset < stop)
+            start = found[-1][1] if found else start
+            if len(found) < most:
+                break
+        if window.end_char >= stop:
+            return
 
 
 @dataclass(frozen=True)
@@ -173,14 +177,14 @@ def _matches(pattern: Pattern, window: _Window, start: int) -> Iterator[tuple[Ma
         if first >= window.end:
             return
         first = _character_start(data, first)
-        offset, line, at = offset + len(_decode(data[at:first])), line + data.count(b"\n", at, first), first
+        offset, line, at = offset + _chars(data[at:first]), line + data.count(b"\n", at, first), first
         if span := _short_line(data, first):
             text, position = _decode(data[span[0] : span[1]]).removesuffix("\r"), span[1] + 1
         else:
             text, position = _excerpt(data, first, last), max(last, first + 1)
             while position < len(data) and data[position] & 0xC0 == 0x80:
                 position += 1
-        yield Match(offset, line, text, data, span), offset + len(_decode(data[first:position]))
+        yield Match(offset, line, text, data, span), offset + _chars(data[first:position])
 
 
 def _short_line(data: bytes, at: int) -> tuple[int, int] | None:
@@ -207,6 +211,10 @@ def _character_start(data: bytes, at: int) -> int:
 
 def _decode(data: bytes) -> str:
     return data.decode(errors="ignore")  # only a character cut by a slice's edge can be invalid
+
+
+def _chars(data: bytes) -> int:
+    return len(data) if data.isascii() else len(_decode(data))
 
 
 def _context_lines(lines: list[bytes]) -> list[str]:

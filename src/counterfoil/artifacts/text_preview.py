@@ -7,7 +7,7 @@ from functools import cache
 from counterfoil.artifacts.bodies import Body
 from counterfoil.artifacts.chunks import CHUNK_BYTES
 from counterfoil.artifacts.outline import outline
-from counterfoil.artifacts.search import Match, Pattern, find
+from counterfoil.artifacts.search import Match, Pattern, sample
 from counterfoil.artifacts.text import clip, read_text
 from counterfoil.limits import MIB
 
@@ -121,12 +121,7 @@ def _error_matches(body: Body, start: int, stop: int) -> Iterator[Match]:
     # A flood of errors must not slow the stub down, nor hide a grave one or what comes long after it.
     most_per_chunk = max(20, 200 * CHUNK_BYTES // max(body.size_bytes, CHUNK_BYTES))
     for span in spans:
-        found = list(find(_pattern(_ERROR_SIGNS), body, *span, most_per_chunk=most_per_chunk))
-        yield from found
-        if len(found) >= most_per_chunk:
-            seen = {match.line for match in found}
-            grave = find(_pattern(_GRAVE_SIGNS), body, *span, most_per_chunk=most_per_chunk)
-            yield from (match for match in grave if match.line not in seen)
+        yield from sample((_pattern(_ERROR_SIGNS), _pattern(_GRAVE_SIGNS)), body, *span, most_per_chunk)
 
 
 @cache
