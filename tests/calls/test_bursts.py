@@ -14,7 +14,7 @@ from tests.support.chat import user
 def burst(monkeypatch, session, mail):
     """The last call's mark is waiting, however slow the machine."""
     monkeypatch.setattr(deliveries, "_BURST_GAP_SECONDS", 600)
-    monkeypatch.setattr(deliveries.Deliveries, "_set_timer", lambda self: True)
+    monkeypatch.setattr(deliveries.Deliveries, "_start_watch", lambda self: True)
     for _ in range(20):
         assert not session.call("send", mail).replayed
     assert session._ledger.deliveries._waiting

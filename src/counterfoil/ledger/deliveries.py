@@ -19,7 +19,7 @@ from counterfoil.ledger.journal import Journal, Writer
 
 T = TypeVar("T")
 
-_BURST_CALLS, _BURST_GAP_SECONDS = 16, 0.02
+_BURST_CALLS, _BURST_GAP_SECONDS = 16, 0.01
 
 
 class _Mark(NamedTuple):
@@ -36,33 +36,38 @@ class Deliveries:
     def _reset(self) -> None:
         self._lock = threading.Lock()  # held while the waiting mark is written alone
         self._waiting: _Mark | None = None
-        self._has_timer = False
-        self._burst = (0, 0.0, 0)  # its session, the time of its last mark, and its length
+        self._last = (0, 0.0)  # the session of the latest mark, and its time
+        self._burst_calls = 0  # how many in a row began just after a mark
+        self._is_watched = False
 
     def mark(self, journal: Journal, ref: str, let_go: Callable[[], object]) -> None:
         """`let_go` is called once the mark is written or given up."""
-        mark, now = _Mark(journal, ref, let_go), time.monotonic()
+        mark = _Mark(journal, ref, let_go)
         with self._lock:
-            session_id, last, length = self._burst
-            length = length + 1 if session_id == journal.id and now - last < _BURST_GAP_SECONDS else 1
-            self._burst = journal.id, now, length
-            if length > _BURST_CALLS and self._waiting is None and self._set_timer():
+            self._last = journal.id, time.monotonic()
+            if self._burst_calls >= _BURST_CALLS and self._waiting is None and self._start_watch():
                 self._waiting = mark
                 return
         _write(mark)
+        self._last = journal.id, time.monotonic()  # a slow write is no pause of the caller's
 
-    def _set_timer(self) -> bool:
-        if not self._has_timer:
-            timer = threading.Timer(_BURST_GAP_SECONDS, self._on_timer)
-            timer.daemon = False  # so that the program's end waits for it
+    def _start_watch(self) -> bool:
+        if not self._is_watched:
             with suppress(RuntimeError):  # no thread can be started
-                timer.start()
-                self._has_timer = True
-        return self._has_timer
+                # Not a daemon, so that the program's end waits for it.
+                threading.Thread(target=self._watch, name="counterfoil-deliveries", daemon=False).start()
+                self._is_watched = True
+        return self._is_watched
 
-    def _on_timer(self) -> None:
-        with self._lock:
-            self._has_timer = False
+    def _watch(self) -> None:
+        """Write the mark that is left waiting when the burst ends."""
+        while True:
+            last = self._last
+            time.sleep(_BURST_GAP_SECONDS)
+            with self._lock:
+                if self._last is last:
+                    self._is_watched = False
+                    break
         self.flush()
 
     def flush(self) -> None:
@@ -91,6 +96,9 @@ class Deliveries:
 
     def _take(self, journal: Journal) -> _Mark | None:
         with self._lock:
+            session_id, marked = self._last
+            is_prompt = session_id == journal.id and time.monotonic() - marked < _BURST_GAP_SECONDS
+            self._burst_calls = self._burst_calls + 1 if is_prompt else 0
             mark = self._waiting
             if mark is None or mark.journal is not journal:
                 return None
