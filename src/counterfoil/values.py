@@ -117,24 +117,19 @@ def _nearest_builtin(item: Any) -> Any:
 
 def digest(*parts: Any) -> bytes:
     """16 bytes that are equal for equal plain values, whatever their key order, and for 1 and 1.0."""
-    return hashlib.sha256(_canonical.encode(_whole_numbers(parts)).encode()).digest()[:16]
+    return hashlib.sha256(pack(_canonical(parts))).digest()[:16]
 
 
-def _whole_numbers(value: Any) -> Any:
-    if type(value) is str:
-        return value
+def _canonical(value: Any) -> Any:
+    if isinstance(value, str):
+        return str.__str__(value)
     if isinstance(value, dict):
-        return {name: _whole_numbers(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_whole_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _bytes_form(data: bytes) -> dict[str, str]:
-    return {"\x00bytes": data.hex()}
-
-
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_bytes_form)
+        return {name: _canonical(value[name]) for name in sorted(value)}
+    if isinstance(value, (list, tuple)):
+        return [_canonical(item) for item in value]
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else math.nan if math.isnan(value) else float(value)
+    return value
 
 
 class _Escaped:

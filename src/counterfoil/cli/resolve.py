@@ -5,7 +5,7 @@ After --not-happened it runs when it is next asked for.
 
 Examples:
   counterfoil resolve
-  counterfoil resolve call-6ocwziihsj4yzdm3 --happened --result "Sent at 14:02."
+  counterfoil resolve call-6b2e4d93sj4yzdm3ocwz --happened --result "Sent at 14:02."
   counterfoil resolve call_0 --session fix-login --not-happened
 """
 

@@ -13,6 +13,8 @@ from counterfoil.ledger.standing import Call
 Thinking = Literal["keep", "drop", "drop_block"]
 Summarize = Callable[[list[dict[str, Any]]], str | Awaitable[str]]
 
+_EFFECTS = get_args(Effect)
+
 
 def _bad(problem: str) -> CounterfoilError:
     return CounterfoilError("bad_policy", f"The policy cannot be used: {problem}.")
@@ -21,6 +23,12 @@ def _bad(problem: str) -> CounterfoilError:
 def _check_count(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < 0:
         raise _bad(f"{name} must be a whole number of at least 0, not {value!r}")
+
+
+def checked_effect(effect: Effect) -> Effect:
+    if effect not in _EFFECTS:
+        raise _bad(f"an effect is read, idempotent or write, not {effect!r}")
+    return effect
 
 
 def _check_price(name: str, value: object) -> None:
@@ -46,8 +54,8 @@ class ToolPolicy:
     writes: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        if self.effect not in (None, *get_args(Effect)):
-            raise _bad(f"an effect is read, idempotent or write, not {self.effect!r}")
+        if self.effect is not None:
+            checked_effect(self.effect)
         for setting in ("identity", "reads", "writes"):
             if (given := getattr(self, setting)) is not None:
                 names = (given,) if isinstance(given, str) else given

@@ -61,7 +61,8 @@ class Rounds:
             return None
         if not asks:
             raise CounterfoilError("stale_call", f"The model has moved on from the call {request.id}.")
-        asks = [ask for ask in asks if self._is_for(ask, request)]
+        parsed = {ask: self.arguments(ask) for ask in asks}
+        asks = [ask for ask in asks if _is_for(ask, parsed[ask], request)]
         if not asks:
             raise mismatch(f"The id {request.id!r}")
         ask = min(asks, key=lambda ask: (ask.output is not None, ask.ref is not None))
@@ -69,17 +70,9 @@ class Rounds:
             status: Status = "unknown" if ask.status == "unknown" else "failed"
             ref = ask.held_for or ask.ref or request.id
             return result_of(request.id, ref, status, ask.output, replayed=True)
-        if ask.ref is None and isinstance(invalid := self.arguments(ask), CounterfoilError):
+        if ask.ref is None and isinstance(invalid := parsed[ask], CounterfoilError):
             return self.refuse(writer, ask, invalid.code, invalid.message)
         return self.asked(timeline, ask)
-
-    def _is_for(self, ask: Ask, request: Request) -> bool:
-        if ask.request == request.digest:
-            return True
-        arguments = self.arguments(ask)
-        if isinstance(arguments, CounterfoilError):
-            return ask.wish.tool == request.tool
-        return digest(ask.wish.tool, arguments) == request.digest
 
     def standing(self, tx: Transaction, ask: Ask) -> Standing | None:
         ref = ask.ref or ask.held_for
@@ -160,3 +153,11 @@ class Rounds:
         if now.state is State.UNDONE:
             return "failed", Output(text=output.text, code="not_run")
         return status, prefixed(output, wording.replayed(writer.now_ms - now.row.updated_ms))
+
+
+def _is_for(ask: Ask, arguments: dict[str, Any] | CounterfoilError, request: Request) -> bool:
+    if ask.request == request.digest:
+        return True
+    if isinstance(arguments, CounterfoilError):
+        return ask.wish.tool == request.tool
+    return digest(ask.wish.tool, arguments) == request.digest

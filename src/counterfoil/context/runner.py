@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from counterfoil.context.builtins import RECALL, RESOLVE_CALL
 from counterfoil.context.pieces import Ask
-from counterfoil.context.policy import Policy, ToolPolicy, for_tool, tool_policy
+from counterfoil.context.policy import Policy, ToolPolicy, checked_effect, for_tool, tool_policy
 from counterfoil.context.rounds import Rounds
 from counterfoil.context.timeline import Timeline
 from counterfoil.db import Transaction
@@ -66,8 +66,6 @@ class Runner:
                 raise CounterfoilError("invalid_input", f"A call's {name} must be text, not {value!r}.")
         own = _BUILT_IN.get(tool, _UNDECLARED) if declared is None else tool_policy(declared)
         how = for_tool(self.policy, tool, own)
-        if effect is not None:
-            how = replace(how, effect=effect)
         return Request(
             tool=tool,
             arguments=arguments,
@@ -75,7 +73,7 @@ class Runner:
             key=names.get("key") or None,
             server=names.get("server"),
             reach=names.get("reach"),
-            effect=how.effect or "write",
+            effect=(how.effect or "write") if effect is None else checked_effect(effect),
             inline_chars=self.policy.inline_chars if how.inline_chars is None else how.inline_chars,
             once=bool(how.once),
             identity=how.identity,

@@ -38,13 +38,14 @@ class Pool(Generic[C]):
     def _reset(self) -> None:
         self._lent: dict[int, int] = {}  # by thread
         self._draining = False
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self.writer = threading.Lock()  # threads queue here, and not in SQLite's sleeping retry loop
 
     def take(self, *, urgent: bool = False) -> C:
         """A thread that is `urgent`, or has one already, never waits: others may be waiting for it."""
         thread = threading.get_ident()
-        with self._changed:
+        with self._lock:
             while self._must_wait() and not urgent and thread not in self._lent:
                 self._changed.wait()
             if self._closed:
@@ -63,7 +64,7 @@ class Pool(Generic[C]):
 
     def give_back(self, connection: C | None) -> None:
         thread = threading.get_ident()
-        with self._changed:
+        with self._lock:
             if connection and (self._closed or len(self._idle) >= self._most_idle):
                 connection.close()
             elif connection:
@@ -76,7 +77,7 @@ class Pool(Generic[C]):
                 self._changed.notify()
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
             self._changed.notify_all()
             self._close_idle()
@@ -86,13 +87,13 @@ class Pool(Generic[C]):
             self._idle.pop().close()
 
     def _drain(self) -> None:
-        with self._changed:
+        with self._lock:
             self._draining = True
             self._changed.wait_for(lambda: not self._lent, _FORK_WAIT_SECONDS)
             self._close_idle()
 
     def _resume(self) -> None:
-        with self._changed:
+        with self._lock:
             self._draining = False
             self._changed.notify_all()
 

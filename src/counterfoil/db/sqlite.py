@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -145,6 +145,30 @@ class _Patience:
 _jitter = random.SystemRandom()  # leaves the program's own seeded generator alone
 
 
+class _Loan:
+    """A connection for the length of a block, in which SQLite's errors become refusals."""
+
+    def __init__(self, pool: Pool[Connection], location: str) -> None:
+        self._pool, self._location = pool, location
+
+    def __enter__(self) -> Connection:
+        try:
+            self._connection = self._pool.take()
+        except apsw.Error as error:
+            raise self._refusal(error) from error
+        return self._connection
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self._connection.roll_back()
+        self._pool.give_back(self._connection)
+        if isinstance(error, apsw.Error):
+            raise self._refusal(error) from error
+
+    def _refusal(self, error: apsw.Error) -> CounterfoilError:
+        code, advice = next((code, advice) for kinds, code, advice in _REFUSALS if isinstance(error, kinds))
+        return CounterfoilError(code, f"The store at {self._location} {advice} ({error})")
+
+
 class SQLite:
     def __init__(self, directory: Path, limits: Limits) -> None:
         self.directory = directory
@@ -182,26 +206,16 @@ class SQLite:
                     tries += 1
         migrate(self, _SPELLINGS)
 
-    @contextmanager
-    def _connection(self) -> Iterator[Connection]:
-        try:
-            connection = self._pool.take()
-            try:
-                yield connection
-            finally:
-                connection.roll_back()
-                self._pool.give_back(connection)
-        except apsw.Error as error:
-            code, advice = next(
-                (code, advice) for kinds, code, advice in _REFUSALS if isinstance(error, kinds)
-            )
-            raise CounterfoilError(code, f"The store at {self.location} {advice} ({error})") from error
+    def _connection(self) -> _Loan:
+        return _Loan(self._pool, self.location)
+
+    def read(self, *, snapshot: bool = False) -> AbstractContextManager[Transaction]:
+        return self._snapshot() if snapshot else self._connection()
 
     @contextmanager
-    def read(self, *, snapshot: bool = False) -> Iterator[Transaction]:
+    def _snapshot(self) -> Iterator[Transaction]:
         with self._connection() as connection:
-            if snapshot:
-                connection.run("BEGIN")
+            connection.run("BEGIN")
             yield connection
 
     @contextmanager

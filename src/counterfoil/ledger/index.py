@@ -8,6 +8,7 @@ from counterfoil.ledger.events import (
     Answered,
     Configured,
     Delivered,
+    Event,
     Intent,
     Outcome,
     Referred,
@@ -19,6 +20,8 @@ from counterfoil.ledger.records import Record, read
 from counterfoil.values import digest
 
 TABLES = ("mentions", "calls", "identities", "open_edits", "stretches")
+
+_OF_CALLS = (Requested, Outcome, Settled, Suspended, Answered, Delivered)
 
 _START = """
     INSERT INTO calls (ref, session, state, effect, once, attempt, owner, intent, undelivered, told,
@@ -64,17 +67,12 @@ def apply(tx: Transaction, session_id: int, record: Record) -> None:
     event = record.event
     for handle in event.handles():
         tx.queue("INSERT INTO mentions VALUES (?, ?) ON CONFLICT DO NOTHING", session_id, handle)
-    if isinstance(event, Requested):
-        for name in event.identities:
-            tx.queue(_NAME, name, session_id, event.ref, event.request)
-    if isinstance(event, Outcome | Referred | Answered) and event.status == "unknown":
-        tx.queue(_NAME, reported(event.ref), session_id, event.ref, None)
-    if isinstance(event, Referred) and event.held and event.id:
-        tx.queue(_NAME, held_under(event.id), session_id, event.ref, None)
-    if isinstance(event, Configured):
-        tx.queue("UPDATE sessions SET configured = ? WHERE id = ?", record.position, session_id)
     event.index(tx, session_id, record.position)
-    _move_call(tx, session_id, record)
+    if isinstance(event, _OF_CALLS):
+        _name_call(tx, session_id, event)
+        _move_call(tx, session_id, record)
+    elif isinstance(event, Configured):
+        tx.queue("UPDATE sessions SET configured = ? WHERE id = ?", record.position, session_id)
 
 
 def rebuild(tx: Transaction, session_id: int, head: int) -> None:
@@ -82,6 +80,16 @@ def rebuild(tx: Transaction, session_id: int, head: int) -> None:
         tx.run(f"DELETE FROM {table} WHERE session = ?", session_id)
     for record in read(tx, session_id, 0, head):
         apply(tx, session_id, record)
+
+
+def _name_call(tx: Transaction, session_id: int, event: Event) -> None:
+    if isinstance(event, Requested):
+        for name in event.identities:
+            tx.queue(_NAME, name, session_id, event.ref, event.request)
+    if isinstance(event, (Outcome, Referred, Answered)) and event.status == "unknown":
+        tx.queue(_NAME, reported(event.ref), session_id, event.ref, None)
+    if isinstance(event, Referred) and event.held and event.id:
+        tx.queue(_NAME, held_under(event.id), session_id, event.ref, None)
 
 
 def _move_call(tx: Transaction, session_id: int, record: Record) -> None:

@@ -53,10 +53,11 @@ class Outputs:
         self.close()
 
     def close(self) -> None:
-        with ExitStack() as closing:
-            while self._drafts:
-                closing.push(self._drafts.pop())
         self._parts = []
+        if self._drafts:
+            with ExitStack() as closing:
+                while self._drafts:
+                    closing.push(self._drafts.pop())
 
     def publish(self, tx: Transaction) -> None:
         for draft in sorted(self._drafts, key=lambda draft: draft.body.sha256):  # one order for all lockers

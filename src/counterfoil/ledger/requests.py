@@ -3,8 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from counterfoil.artifacts.scrub_mark import SCRUB_MARK
 from counterfoil.errors import CounterfoilError
@@ -45,8 +44,7 @@ def result_of(id: str | None, ref: str, status: Status, output: Output, **more: 
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Asked:
+class Asked(NamedTuple):
     """What a session's messages say about a request."""
 
     ask: AskRef
@@ -56,7 +54,7 @@ class Asked:
     siblings: frozenset[str]  # the other calls of its message, which are never the same call
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Request:
     tool: str
     arguments: dict[str, Any]
@@ -75,34 +73,29 @@ class Request:
     writes: Sequence[str] = ()
     along: Sequence[Event] = ()  # committed with the outcome, if the call completes
 
-    @property
-    def given(self) -> dict[str, Any]:
-        return self.arguments if self.rewritten is None else self.rewritten
+    # Digests of the above.
+    digest: bytes = field(init=False)
+    likeness: bytes = field(init=False)
+    key_name: bytes | None = field(init=False)
+    id_name: bytes | None = field(init=False)
+    reach_name: bytes | None = field(init=False)
 
-    @cached_property
-    def digest(self) -> bytes:
-        return digest(self.tool, self.arguments)
+    def __post_init__(self) -> None:
+        self.digest = digest(self.tool, self.arguments)
+        self.likeness = self.digest if self.identity is None and self.server is None else self._likeness()
+        self.key_name = under_key(self.server, self.tool, self.key) if self.key else None
+        self.id_name = under_id(self.id) if self.id else None
+        self.reach_name = None if self.reach is None else digest("reach", self.reach)
 
-    @cached_property
-    def likeness(self) -> bytes:
-        if self.identity is None and self.server is None:
-            return self.digest
+    def _likeness(self) -> bytes:
         # Names that the call does not have are a mistake, and must not make all the tool's calls one.
         is_misnamed = self.identity and self.arguments.keys().isdisjoint(self.identity)
         names = self.arguments if self.identity is None or is_misnamed else self.identity
         return digest(self.server, self.tool, {name: self.arguments.get(name) for name in names})
 
-    @cached_property
-    def key_name(self) -> bytes | None:
-        return under_key(self.server, self.tool, self.key) if self.key else None
-
-    @cached_property
-    def id_name(self) -> bytes | None:
-        return under_id(self.id) if self.id else None
-
-    @cached_property
-    def reach_name(self) -> bytes | None:
-        return None if self.reach is None else digest("reach", self.reach)
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.arguments if self.rewritten is None else self.rewritten
 
     def intent(
         self, asked: Asked | None, owner: int | None, ref: str | None = None, attempt: int = 1

@@ -1,6 +1,7 @@
 """Where a call stands now: its indexed row, and whether its owner still lives."""
 
 import re
+import time
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, cast
@@ -24,12 +25,15 @@ _STORED_AS = {
     "not_run": ("undone",),
     "denied": ("denied",),
 }
-_REF = re.compile(r"call-[a-z0-9]{16}")
+_REF = re.compile(r"call-[a-z0-9]{20}")
 
 
 def new_ref() -> str:
-    """A call's own name. The public objects call it the call's `key`."""
-    return f"call-{random_name(16)}"
+    """A call's own name, which the public objects call its `key`.
+
+    It starts with the time, so that new calls fall on the same few pages of each index.
+    """
+    return f"call-{int(time.time()) % 2**32:08x}{random_name(12)}"
 
 
 def is_ref(name: object) -> bool:
