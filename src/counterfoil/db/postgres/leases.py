@@ -65,11 +65,11 @@ class Leases:
             lease = self._current
             if not lease or lease.age_seconds() > self._seconds * 2 / 3 or (lease.claimed + 1) >> _COUNT_BITS:
                 lease = self._current = self._take_out()
-            lease.held.add(lease.claimed + 1)
-            lease.claimed += 1
             if not self._is_renewing:
                 threading.Thread(target=self._keep_renewing, name="counterfoil-lease", daemon=True).start()
                 self._is_renewing = True
+            lease.held.add(lease.claimed + 1)
+            lease.claimed += 1
             return lease.id << _COUNT_BITS | lease.claimed
 
     def _take_out(self) -> _Lease:
@@ -91,10 +91,13 @@ class Leases:
                 self._wakes.put(None)
 
     def _keep_renewing(self) -> None:
+        """A release is told at once, but a stream of them less and less often, down to once a beat."""
         beat_seconds = min(self._seconds / 4, _BEAT_SECONDS)
+        pause_seconds = 0.0
         while True:
+            is_stream = not self._wakes.empty()
             with suppress(Empty):
-                self._wakes.get(timeout=beat_seconds)
+                self._wakes.get(timeout=beat_seconds - pause_seconds)
             with self._lock:
                 due = [lease for lease in self._leases.values() if lease.held or lease.is_stale]
                 self._leases = {lease.id: lease for lease in (*due, self._current) if lease}
@@ -103,7 +106,8 @@ class Leases:
                     return
             for lease in due:
                 self._renew(lease)
-            time.sleep(min(_LEAST_PAUSE_SECONDS, beat_seconds))
+            pause_seconds = min(_LEAST_PAUSE_SECONDS + (pause_seconds if is_stream else 0), beat_seconds)
+            time.sleep(pause_seconds)
 
     def _renew(self, lease: _Lease) -> None:
         lease.is_stale = False

@@ -5,8 +5,10 @@ It drives libpq's pipeline mode itself: psycopg's cursors cost several times wha
 
 import re
 import select
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from operator import call
 from typing import Any
 
 import psycopg
@@ -19,13 +21,22 @@ from counterfoil.db.interface import Row
 Statement = tuple[str, Sequence[Any]]
 Reply = list[Row] | int  # the rows, or for a statement that returns none how many it changed
 
-LOST = "08006"
+LOST, _BAD_VALUE = "08006", "22023"
 
 _Shape = tuple[Any, ...]  # a statement and the types of its parameters
+_Encoder = Callable[[Any], bytes | None]
 
-_BYTEA, _BIGINT, _TEXT = 17, 20, 25
-_TYPES = {bytes: _BYTEA, int: _BIGINT, str: _TEXT, float: 701, type(None): 0}
+# For each type of parameter, PostgreSQL's number for it and what makes its binary form.
+_TYPES: dict[type, tuple[int, _Encoder]] = {
+    bytes: (17, bytes),
+    int: (20, struct.Struct(">q").pack),
+    str: (25, str.encode),
+    float: (701, struct.Struct(">d").pack),
+    type(None): (0, lambda _: None),
+}
+_BINARY = 1
 _ROWS, _DONE, _SYNC = pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK, pq.ExecStatus.PIPELINE_SYNC
+_CONNECTED, _IDLE = pq.ConnStatus.OK, pq.TransactionStatus.IDLE
 _MOST_PREPARED = 300
 
 
@@ -61,7 +72,7 @@ class Wire:
         self._pq.enter_pipeline_mode()
         self._readable = select.poll()
         self._readable.register(self._pq.socket, select.POLLIN)
-        self._prepared: dict[_Shape, tuple[bytes, list[int]]] = {}
+        self._prepared: dict[_Shape, tuple[bytes, list[_Encoder], list[int]]] = {}
         self._names = 0
         self.is_closed = False
         self.is_direct = False
@@ -76,7 +87,7 @@ class Wire:
 
     @property
     def in_transaction(self) -> bool:
-        return not self.is_closed and self._pq.transaction_status != pq.TransactionStatus.IDLE
+        return not self.is_closed and self._pq.transaction_status != _IDLE
 
     def exchange(self, statements: Sequence[Statement], seconds: float | None) -> list[Reply]:
         """Outside a transaction, the statements make one. The server may stay silent for `seconds`."""
@@ -91,25 +102,29 @@ class Wire:
             self.close()
             if isinstance(error, psycopg.Error):
                 raise Failure(LOST, str(error)) from None
+            if isinstance(error, struct.error | UnicodeError):
+                raise Failure(_BAD_VALUE, "a number is over 64 bits, or a text is not Unicode") from None
             raise
         return self._replies(results, preparing)
 
     def _send(self, sql: str, parameters: Sequence[Any]) -> _Shape | None:
         """Return the statement's shape if it is being prepared too."""
         shape = (sql, *map(type, parameters))
-        values = [b"%d" % value if type(value) is int else _encoded(value) for value in parameters]
         if known := self._prepared.get(shape):
-            self._pq.send_query_prepared(known[0], values, known[1], 1)
+            name, encoders, formats = known
+            self._pq.send_query_prepared(name, list(map(call, encoders, parameters)), formats, _BINARY)
             return None
-        types = [_type_of(value) for value in parameters]
-        formats = [int(kind in (_TEXT, _BYTEA)) for kind in types]
+        kinds = [_kind_of(value) for value in parameters]
+        types, encoders = [number for number, _ in kinds], [encoder for _, encoder in kinds]
+        values, formats = list(map(call, encoders, parameters)), [_BINARY] * len(kinds)
         if not self.is_direct or not _is_preparable(sql) or len(self._prepared) >= _MOST_PREPARED:
-            self._pq.send_query_params(_spelled(sql), values, types, formats, 1)
+            self._pq.send_query_params(_spelled(sql), values, types, formats, _BINARY)
             return None
         self._names += 1
-        name, _ = self._prepared[shape] = b"s%d" % self._names, formats
+        name = b"s%d" % self._names
+        self._prepared[shape] = name, encoders, formats
         self._pq.send_prepare(name, _spelled(sql), types)
-        self._pq.send_query_prepared(name, values, formats, 1)
+        self._pq.send_query_prepared(name, values, formats, _BINARY)
         return shape
 
     def _wait_for_room(self, timeout_ms: float | None) -> None:
@@ -120,17 +135,17 @@ class Wire:
         self._pq.consume_input()
 
     def _receive(self, timeout_ms: float | None) -> list[pq.abc.PGresult]:
-        connection = self._pq
+        is_busy, get_result = self._pq.is_busy, self._pq.get_result
         results: list[pq.abc.PGresult] = []
         while True:
-            while connection.is_busy():
+            while is_busy():
                 if not self._readable.poll(timeout_ms):
                     raise Failure(LOST, "the server stopped answering")
-                connection.consume_input()
-            result = connection.get_result()
+                self._pq.consume_input()
+            result = get_result()
             if result is None:
-                if connection.status != pq.ConnStatus.OK:
-                    raise Failure(LOST, connection.get_error_message())
+                if self._pq.status != _CONNECTED:
+                    raise Failure(LOST, self._pq.get_error_message())
             elif result.status == _SYNC:
                 return results
             else:
@@ -169,19 +184,11 @@ def _failure(result: pq.abc.PGresult) -> Failure:
     return Failure(state.decode(), message.decode(errors="replace"))
 
 
-def _encoded(value: Any) -> bytes | None:
-    if isinstance(value, str):
-        return value.encode(errors="surrogatepass")
-    if value is None or isinstance(value, bytes):
-        return value
-    return b"%d" % value if _type_of(value) == _BIGINT else repr(value).encode()
-
-
-def _type_of(value: Any) -> int:
-    for kind, number in _TYPES.items():
-        if isinstance(value, kind):
-            return number
-    raise Failure("22023", f"a {type(value).__name__} was given")
+def _kind_of(value: Any) -> tuple[int, _Encoder]:
+    for base in type(value).__mro__:
+        if kind := _TYPES.get(base):
+            return kind
+    raise Failure(_BAD_VALUE, f"a {type(value).__name__} was given")
 
 
 def _is_preparable(sql: str) -> bool:
