@@ -174,6 +174,25 @@ def test_a_backend_that_has_moved_is_recognised_and_remembered(location, tmp_pat
         assert store.artifacts.read(handle) == LOG.encode()
 
 
+def test_a_worker_that_lacks_the_directory_stores_nothing_where_others_cannot_read_it(location, tmp_path):
+    with counterfoil.open(location, artifacts=tmp_path / "a") as store:
+        before = store.artifacts.put("before").handle
+    shutil.move(tmp_path / "a", tmp_path / "unmounted")
+    with counterfoil.open(location) as store:
+        assert "Mount it" in refusal(store.artifacts.put, "before").message
+        assert refusal(store.artifacts.read, before).code == "backend_unavailable"
+        during = store.session("run").call("log", lambda: LOG).handle
+        assert not (tmp_path / "a").exists()
+        shutil.move(tmp_path / "unmounted", tmp_path / "a")
+        assert [store.artifacts.read(handle) for handle in (before, during)] == [b"before", LOG.encode()]
+
+
+def test_a_redis_url_that_asks_for_text_replies_still_gives_bytes(location, redis):
+    with counterfoil.open(location, artifacts=f"{redis.url()}?decode_responses=True") as store:
+        assert store.artifacts.read(store.artifacts.put(LOG).handle) == LOG.encode()
+        store.gc()
+
+
 @on_both
 def test_of_workers_that_start_together_with_different_backends_one_kind_wins(location, tmp_path):
     def start(name):

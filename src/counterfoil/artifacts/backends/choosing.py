@@ -50,16 +50,17 @@ def _vault_of(db: Database, choice: Choice) -> Vault:
     backend, is_own = _backend(wanted)
     vault = BackendVault(db, backend, store_id, is_borrowed=backend is wanted) if backend else Vault(db)
     location = (_OWN if is_own else "") + backend.location if backend else DATABASE
-    if location == remembered:
-        return vault
     try:
-        if _adopt(db, backend, store_id, remembered, location):
-            return vault
+        is_ours = location == remembered or _adopt(db, backend, store_id, remembered, location)
     except BaseException:
         vault.close()
         raise
-    vault.close()
-    return _vault_of(db, choice)  # a rival opened it first
+    if not is_ours:  # a rival opened it first
+        vault.close()
+        return _vault_of(db, choice)
+    if isinstance(backend, DirectoryBackend):
+        backend.expect(store_id)
+    return vault
 
 
 def _adopt(db: Database, backend: ArtifactBackend | None, store_id: str, old: str, new: str) -> bool:

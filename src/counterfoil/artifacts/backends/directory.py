@@ -6,18 +6,33 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from counterfoil import disk
+from counterfoil.errors import CounterfoilError
 
 
 class DirectoryBackend:
     def __init__(self, root: Path) -> None:
         self._root = root
         self.location = str(root)
+        self._expected: set[Path] = set()
+
+    def expect(self, folder: str) -> None:
+        """Never make this folder anew: on a worker that lacks the mount, nobody else could read it."""
+        self._expected.add(self._root / folder)
+
+    def _require_mounted(self, folder: Path) -> None:
+        if folder in self._expected and not folder.is_dir():
+            raise CounterfoilError(
+                "backend_unavailable",
+                f"The store's artifacts are in {folder}, which is not there. Mount it, or if it is lost for "
+                "good, create it empty.",
+            )
 
     def put(self, key: str, data: bytes) -> None:
         """Nobody reads an object before its put has returned, so it needs no temporary name."""
         path = self._root / key
         with self._refusing():
             if not path.parent.is_dir():
+                self._require_mounted(path.parent)
                 disk.make_private_directory(self._root)
                 disk.make_private_directory(path.parent)
             with _opened(path.parent) as directory:
@@ -26,12 +41,15 @@ class DirectoryBackend:
                 disk.sync(directory)
 
     def get(self, key: str, offset: int, size: int) -> bytes | None:
-        with self._refusing(), suppress(FileNotFoundError), _opened(self._root / key) as file:
+        path = self._root / key
+        with self._refusing(), suppress(FileNotFoundError), _opened(path) as file:
             return os.pread(file, size, offset)
+        self._require_mounted(path.parent)
         return None
 
     def delete(self, key: str) -> None:
         path = self._root / key
+        self._require_mounted(path.parent)
         with self._refusing(), suppress(FileNotFoundError), _opened(path.parent) as directory:
             disk.remove(directory, path.name)
             disk.sync(directory)

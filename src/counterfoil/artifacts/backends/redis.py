@@ -20,13 +20,15 @@ class RedisBackend:
         number = url.path.strip("/") or "0"
         if not url.hostname or not number.isdecimal():
             raise ValueError
-        options = [option for option in sorted(parse_qsl(url.query)) if "password" not in option[0]]
+        # An application's own URL may ask for replies as text.
+        given = [option for option in sorted(parse_qsl(url.query)) if option[0] != "decode_responses"]
+        options = [option for option in given if "password" not in option[0]]
         user = f"{url.username}@" if url.username else ""
         host = f"[{url.hostname}]" if ":" in url.hostname else url.hostname
         query = f"?{urlencode(options)}" if options else ""
         self.location = f"{url.scheme}://{user}{host}:{url.port or 6379}/{number}{query}"
         self._client: Any = redis.Redis.from_url(
-            url.geturl(),
+            url._replace(query=urlencode(given)).geturl(),
             socket_connect_timeout=5,
             socket_timeout=30,
             retry=Retry(ExponentialBackoff(cap=1, base=0.05), 3),
