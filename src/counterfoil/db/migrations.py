@@ -176,7 +176,7 @@ def stored_version(tx: Transaction, location: str) -> int:
     return int(row[0])
 
 
-def migrate(db: Database, spellings: Mapping[str, str]) -> None:
+def migrate(db: Database, spellings: Mapping[str, str], *finishing: str) -> None:
     """Bring a database to the current format in one transaction. Rivals find the work done."""
     with db.write() as tx:
         tx.lock(b"migrate")
@@ -184,6 +184,8 @@ def migrate(db: Database, spellings: Mapping[str, str]) -> None:
         for migration in MIGRATIONS[stored_version(tx, db.location) :]:
             for statement in migration:
                 tx.run(statement.format_map(spellings))
+        for statement in finishing:
+            tx.run(statement)
         tx.run(
             "INSERT INTO meta VALUES ('format', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
             str(FORMAT_VERSION),
