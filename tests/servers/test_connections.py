@@ -1,5 +1,6 @@
 """Reaching PostgreSQL: URLs, passwords, forks, and replies that never come."""
 
+import hashlib
 import logging
 import secrets
 import traceback
@@ -9,8 +10,11 @@ import pytest
 
 import counterfoil
 from counterfoil import CounterfoilError, Limits
+from counterfoil.artifacts.collecting import lock_body
+from tests.support.chat import asks
 from tests.support.cli import cli
 from tests.support.crashes import exit_status, forked
+from tests.support.privacy import refused
 from tests.support.proxy import Proxy
 from tests.support.workers import until
 
@@ -95,7 +99,7 @@ def test_a_call_in_a_calm_session_takes_three_round_trips(postgres, proxy):
     with counterfoil.open(proxy.before(postgres.schema())) as store:
         session, lease_id = warm(store.session("run")), store._ledger.db.owners._current.id
         requests = []
-        proxy.on_request = lambda data: requests.append(data) if b"%d" % lease_id not in data else None
+        proxy.on_request = lambda data: requests.append(data) if lease_id.to_bytes(8) not in data else None
         counts = []  # the least, since the lease's own connection may be opening meanwhile
         for name in "abcdefgh":
             requests.clear()
@@ -183,6 +187,60 @@ def test_two_writers_that_deadlock_both_commit(postgres):
             assert tx.all("SELECT name FROM meta WHERE value = '' ORDER BY name") == [("a",), ("b",)]
 
 
+def test_a_write_that_is_cut_off_and_overtaken_is_refused_as_busy(postgres, proxy):
+    url = postgres.schema()
+    with counterfoil.open(proxy.before(url)) as store, counterfoil.open(url) as rival:
+
+        def overtake(data):
+            if b"the last straw" in data:
+                proxy.on_request = lambda data: take_the_name() if b"contested" in data else None
+                return "lose request"
+            return None
+
+        def take_the_name():
+            with rival._ledger.db.write() as tx:
+                tx.run("INSERT INTO meta VALUES ('contested', 'theirs')")
+
+        proxy.on_request = overtake
+        with refused("busy"), store._ledger.db.write() as tx:
+            tx.run("INSERT INTO meta VALUES (?, 'ours')", "contested")
+            tx.run("INSERT INTO meta VALUES ('the last straw', '')")
+
+
+def test_two_adds_of_the_same_large_results_in_opposite_order_both_commit(postgres):
+    results = [(id, id * 30_000) for id in "ab"]
+
+    def add(session, results):
+        session.add(asks(*((id, "fetch", {}) for id, _ in results)))
+        session.add(*({"role": "tool", "tool_call_id": id, "content": text} for id, text in results))
+
+    with counterfoil.open(postgres.schema()) as store, ThreadPoolExecutor(2) as threads:
+        blocked = "SELECT count(*) FROM pg_locks WHERE NOT granted AND pg_blocking_pids(pid) && ARRAY("
+        blocked += "SELECT pid FROM pg_locks WHERE relation = 'bodies'::regclass)"
+        sessions = [store.session(name) for name in ("one", "other")]
+        with store._ledger.db.write() as tx:
+            tx.run("LOCK bodies IN SHARE MODE")  # each stops at its first body
+            adds = threads.map(add, sessions, [results, results[::-1]])
+            until(lambda: tx.one(blocked) == (2,))
+        assert list(adds) == [None, None]
+        assert len(list(store._ledger.catalog.bodies())) == 2
+
+
+def test_one_transaction_can_lock_more_bodies_than_the_server_has_locks(postgres):
+    with counterfoil.open(postgres.schema()) as store, store._ledger.db.write() as tx:
+        for number in range(40_000):
+            lock_body(tx, hashlib.sha256(b"%d" % number).digest())
+        assert tx.one("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()")[0] < 6_400  # by default
+
+
+def test_a_large_result_survives_a_connection_that_is_lost_while_it_is_staged(postgres, proxy):
+    with counterfoil.open(proxy.before(postgres.schema())) as store:
+        struck, data = strike(proxy, "lose request", b"INSERT INTO chunks"), secrets.token_bytes(2_000_000)
+        result = store.session("run").call("fetch", lambda: data)
+        assert struck and result.code is None
+        assert store.artifacts.read(result.handle) == data
+
+
 @pytest.mark.parametrize(
     ("url", "code"),
     [
@@ -193,6 +251,8 @@ def test_two_writers_that_deadlock_both_commit(postgres):
         ("postgresql://agent:hunter2%zz@{at}/postgres", "bad_location"),
         ("postgresql://agent:hunter2@{at}/postgres?nonsense=1", "bad_location"),
         ("postgresql://agent:hunter2@{at}/postgres?schema=a;b", "bad_location"),
+        ("postgresql://agent:hunter2@{at}/postgres?schema=pg_mine", "bad_location"),
+        ("postgresql://{at}?password=hunter2@{at}", "bad_location"),
         ("mysql://agent:hunter2@{at}/postgres", "bad_location"),
         ("host=127.0.0.1 password=hunter2", "bad_location"),
     ],

@@ -11,10 +11,18 @@ _UNNAMED = "NOT EXISTS (SELECT 1 FROM artifacts a WHERE a.body = bodies.id)"
 _PAGE = 100
 
 
+def lock_body(tx: Transaction, sha256: bytes) -> None:
+    """Who takes several must take them in the order of their hashes.
+
+    Bodies share 4,096 locks, since one transaction may publish more than a server has room for.
+    """
+    tx.lock(b"body " + sha256.hex()[:3].encode())
+
+
 def supersede(tx: Transaction, old_id: int, new_id: int) -> None:
     """Point a body's handles at another, and condemn it. `collect` then removes it."""
     for (sha256,) in tx.all("SELECT sha256 FROM bodies WHERE id = ? AND sha256 IS NOT NULL", old_id):
-        tx.lock(sha256)
+        lock_body(tx, sha256)
     tx.run("UPDATE artifacts SET body = ? WHERE body = ?", new_id, old_id)
     tx.run("UPDATE bodies SET sha256 = NULL WHERE id = ?", old_id)
 
@@ -49,7 +57,7 @@ def remove(vault: Vault, body_id: int, stager: int | None, sha256: bytes | None 
     # A power loss must not bring back a body whose objects are gone.
     with vault.db.write(synced=vault.is_external) as tx:
         if sha256:
-            tx.lock(sha256)
+            lock_body(tx, sha256)
         if not tx.run(
             f"UPDATE bodies SET sha256 = NULL, stager = NULL WHERE {as_seen}", body_id, sha256, stager
         ):

@@ -11,7 +11,7 @@ from itertools import chain, islice
 
 from counterfoil.artifacts.bodies import Body, MemoryBody, StoredBody, Tally
 from counterfoil.artifacts.chunks import Chunk, Compression, checksum
-from counterfoil.artifacts.collecting import remove, supersede
+from counterfoil.artifacts.collecting import lock_body, remove, supersede
 from counterfoil.artifacts.vault import Vault
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
@@ -74,14 +74,23 @@ class NewBody:
                 self._stage_rows(batch, compressed, compressed)
         return StoredBody(self._vault, body_id, *tally.totals())
 
-    def _stage_rows(self, batch: list[Chunk], compressed: list[bytes], planned: list[bytes]) -> int:
-        # Rows that a power loss takes are never published, and their objects are swept as strays.
-        with self._db.write(synced=False) as tx:
-            if (body_id := self._staged_id) is None:
-                body_id = self._insert(tx, None, self._stager, 0, 0, 0)
-            else:
-                self._update_staged(tx, "stager = stager")
-            _insert_chunks(tx, body_id, batch, compressed, planned)
+    def _stage_rows(
+        self, batch: list[Chunk], compressed: list[bytes], planned: list[bytes], tries: int = 2
+    ) -> int:
+        body_id = self._staged_id
+        try:
+            # Rows that a power loss takes are never published, and their objects are swept as strays.
+            with self._db.write(synced=False) as tx:
+                if body_id is None:
+                    body_id = self._insert(tx, None, self._stager, 0, 0, 0)
+                else:
+                    self._update_staged(tx, "stager = stager")
+                _insert_chunks(tx, body_id, batch, compressed, planned)
+        except CounterfoilError as error:
+            # A server that was cut off cannot repeat the insert by itself, since it gives another id.
+            if error.code != "busy" or tries == 1:
+                raise
+            return self._stage_rows(batch, compressed, planned, tries - 1)
         self._staged_id = body_id
         return body_id
 
@@ -108,7 +117,7 @@ class NewBody:
 
     def publish(self, tx: Transaction) -> int:
         """Return the id of the tenant's one body with these bytes."""
-        tx.lock(self.body.sha256)  # `collect` takes this before it looks for handles
+        lock_body(tx, self.body.sha256)  # `collect` takes this before it looks for handles
         twin = tx.one(_TWIN, self._tenant, self.body.sha256)
         if twin is None:
             return self._become_published(tx)

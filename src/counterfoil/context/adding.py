@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from counterfoil.artifacts.collecting import lock_body
 from counterfoil.context import stretches, thinking
 from counterfoil.context.events import Keyed, Note, Said
 from counterfoil.context.formats.base import Format, Given, Spoken
@@ -64,6 +65,7 @@ class Adder:
                         f"The session is at position {writer.head}, and not {after}: another writer came "
                         "first. Nothing was added. Take a new view and go on from there.",
                     )
+                _lock_bodies(writer, ready)
                 for part in ready:
                     self._append(writer, part, saw)
                 if noted is not None:
@@ -86,6 +88,7 @@ class Adder:
                 except CounterfoilError as error:
                     refused.append(_unsound(index, error))
             with self._journal.write() as writer:
+                _lock_bodies(writer, [part for _, _, part in ready])
                 for index, at_ms, part in ready:
                     writer.now_ms = writer.now_ms if at_ms is None else at_ms
                     try:
@@ -186,12 +189,19 @@ class Adder:
         content = part.given.content
         if content in (standing.text, standing.blocks):
             return
-        if standing.handle and part.outputs.holds(self._ledger.catalog.open(standing.handle)[1].sha256):
+        if standing.handle and self._ledger.catalog.open(standing.handle)[1].sha256 in part.outputs.hashes:
             return
         raise CounterfoilError(
             "already_answered",
             f"The call {ask.wish.id} already has another answer, which stands. Nothing was added.",
         )
+
+
+def _lock_bodies(writer: Writer, parts: list[Spoken | _Stored]) -> None:
+    """They are published in the order of their messages, and a rival's may be the opposite one."""
+    stored = [part.outputs for part in parts if isinstance(part, _Stored)]
+    for sha256 in sorted(sha256 for outputs in stored for sha256 in outputs.hashes):
+        lock_body(writer.tx, sha256)
 
 
 def _unsound(index: int, error: CounterfoilError) -> tuple[int, CounterfoilError]:

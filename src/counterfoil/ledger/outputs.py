@@ -63,8 +63,9 @@ class Outputs:
         for draft in sorted(self._drafts, key=lambda draft: draft.body.sha256):  # one order for all lockers
             draft.publish(tx)
 
-    def holds(self, sha256: bytes) -> bool:
-        return any(draft.body.sha256 == sha256 for draft in self._drafts)
+    @property
+    def hashes(self) -> list[bytes]:
+        return [draft.body.sha256 for draft in self._drafts]
 
     def is_large(self, text: str) -> bool:
         if len(text) <= self._inline_chars:

@@ -17,7 +17,7 @@ _DEFAULTS = {
     "fallback_application_name": "counterfoil",
 }
 _DEFAULT_SCHEMA = "counterfoil"
-_SCHEMA = re.compile(r"[a-z_][a-z0-9_]{0,62}")
+_SCHEMA = re.compile(r"(?!pg_)[a-z_][a-z0-9_]{0,62}")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def parse(url: str) -> Address:
     schemas = [unquote(option.removeprefix("schema=")) for option in options if option.startswith("schema=")]
     query = "&".join(option for option in options if not option.startswith("schema="))
     try:
-        if "@" in place or "\x00" in url:
+        if "@" in place or "password=" in login.partition("?")[2] or "\x00" in url:
             raise ValueError
         given = {k: str(v) for k, v in conninfo_to_dict(f"postgresql://{login}{place}?{query}").items()}
         if not re.fullmatch(r"[0-9,]*", given.get("port", "")):
@@ -52,7 +52,7 @@ def parse(url: str) -> Address:
     schema = schemas[0] if schemas else _DEFAULT_SCHEMA
     if not _SCHEMA.fullmatch(schema):
         raise CounterfoilError(
-            "bad_location", "A schema's name is up to 63 of a-z, 0-9 and _, with no digit first."
+            "bad_location", "A schema's name is up to 63 of a-z, 0-9 and _, and starts with no digit or pg_."
         )
     return Address(_shown(given, schema), schema, {**_DEFAULTS, **given, "client_encoding": "UTF8"})
 

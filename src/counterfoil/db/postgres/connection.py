@@ -22,14 +22,16 @@ _COMMIT, _ROLLBACK = ("COMMIT", ()), ("ROLLBACK", ())
 _CLOCK = f"SELECT {NOW_MS}"
 _LOCK = f"SELECT {NOW_MS}, pg_advisory_xact_lock(?) IS NULL"
 _WRONG_GUESS = "Counterfoil guessed wrong and will ask instead, which is harmless"
+_DUPLICATE = "23505"
 
 _MOST_QUEUED, _MOST_LOGGED = 200, 500
 
 
 @lru_cache(64)
-def _failing_if_any(sql: str) -> str:
+def _failing_if_any(queries: tuple[str, ...]) -> str:
     """Only an error keeps the statements that are already on their way from running."""
-    return f"SELECT WHERE (CASE WHEN EXISTS ({sql}) THEN '{_WRONG_GUESS}' END)::bool"
+    has_rows = " OR ".join(f"EXISTS ({sql})" for sql in queries)
+    return f"SELECT WHERE (CASE WHEN {has_rows} THEN '{_WRONG_GUESS}' END)::bool"
 
 
 @lru_cache(256)
@@ -57,8 +59,9 @@ class Connection:
     def finish(self) -> None:
         """Roll back whatever is open, and be ready for the next user."""
         self._begin = None
-        self._has_begun = self._has_written = self._is_guessing = self._allows_loss = False
+        self._has_begun = self._has_written = self._allows_loss = False
         self._queued: list[Statement] = []
+        self._guessed: tuple[str, ...] = ()  # the queries of the last guess that is queued
         self._log: list[tuple[Statement, Reply]] | None = []
         self._now_ms: int | None = None
         if self._wire and self._wire.in_transaction:
@@ -97,11 +100,15 @@ class Connection:
         return self._flush()
 
     def guess_empty(self, sql: str, *parameters: Any) -> None:
-        self._is_guessing = True
-        self._queued.append((_failing_if_any(sql), parameters))
+        """Guesses in a row share one statement."""
+        if self._guessed and self._queued[-1][0] == _failing_if_any(self._guessed):
+            self._guessed, parameters = (*self._guessed, sql), (*self._queued.pop()[1], *parameters)
+        else:
+            self._guessed = (sql,)
+        self._queued.append((_failing_if_any(self._guessed), parameters))
 
     def confirm_guesses(self) -> None:
-        if self._is_guessing:
+        if self._guessed:
             self._flush()
 
     def allow_loss(self) -> None:
@@ -112,7 +119,7 @@ class Connection:
 
     def now_ms(self) -> int:
         """In a write, the time when it last got a lock, or while it guesses, about now."""
-        if self._now_ms is None and self._is_guessing:
+        if self._now_ms is None and self._guessed:
             self._now_ms = self._server.reckon_ms()
         if self._now_ms is None or self._begin is not _BEGIN:
             self._ask(_CLOCK, ())
@@ -143,7 +150,7 @@ class Connection:
                 deadline = self._before_retrying(failure, deadline)
 
     def _flush(self) -> Reply:
-        batch, self._queued, self._is_guessing, deadline = self._queued, [], False, None
+        batch, self._queued, self._guessed, deadline = self._queued, [], (), None
         while True:
             try:
                 replies = self._exchange(batch, again=deadline is not None)
@@ -191,10 +198,15 @@ class Connection:
         return [*opening, _AT_LEISURE] if self._begin is _BEGIN_SNAPSHOT else opening
 
     def _run_again(self, wire: Wire, opening: list[Statement], log: list[tuple[Statement, Reply]]) -> None:
-        replies = wire.exchange(opening + [statement for statement, _ in log], self._server.silence_seconds)
+        statements = opening + [statement for statement, _ in log]
+        overtaken = Failure("40001", "the change was interrupted, and another writer came first")
+        try:
+            replies = wire.exchange(statements, self._server.silence_seconds)
+        except Failure as failure:
+            raise (overtaken if failure.state == _DUPLICATE else failure) from None
         for ((sql, _), before), now in zip(log, replies[len(opening) :], strict=True):
             if now != before and sql is not _CLOCK and sql is not _LOCK:
-                raise Failure("40001", "the change was interrupted, and another writer came first")
+                raise overtaken
 
     def _connected(self) -> Wire:
         if self._wire is None or self._wire.is_closed:
