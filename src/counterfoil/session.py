@@ -64,7 +64,12 @@ class Session:
         self._ledger, self._gate, self._journal, self._opened = ledger, gate, journal, opened
         self._on_drift = on_drift
         self._files = SessionFiles(
-            ledger, journal, self.begin, format_named(opened.format).tool, on_drift, gate
+            ledger,
+            journal,
+            lambda *call, **how: self._runner.begin(*call, **how),
+            format_named(opened.format).tool,
+            on_drift,
+            gate,
         )
         self._runner = Runner(ledger, journal, policy, self._files)
         self._transcript = Transcript(ledger, journal, format_named(opened.format), self._runner)

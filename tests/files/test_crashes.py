@@ -83,6 +83,18 @@ def test_each_sync_of_a_file_or_a_directory_is_needed(tmp_path):
             survive(tmp_path, "create", fault="power", without_sync=place)
 
 
+def test_a_power_loss_never_leaves_an_edit_without_the_intent_of_its_call(tmp_path):
+    edited = 0
+    workload = doing(lambda files: edit(files, INSERTS[0]))
+    for crash in crashes(tmp_path, workload, prepare=reading(BEFORE), fault="power"):
+        if tree(crash.root / "files")["a"] == EDITED["a"]:
+            edited += 1
+            with counterfoil.open(crash.location) as store:
+                [call] = store.calls()
+                assert call.status == "completed" or not crash.notes
+    assert edited
+
+
 def survive(tmp_path, name, **how):
     operation, after = OPERATIONS[name]
     for crash in crashes(tmp_path, doing(operation), prepare=AFTER_ONE_WRITE, **how):

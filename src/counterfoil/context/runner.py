@@ -58,6 +58,7 @@ class Runner:
         declared: ToolPolicy | Mapping[str, Any] | None = None,
         rewritten: Mapping[str, Any] | None = None,
         retry: bool = False,
+        syncs_first: bool = False,
         **names: str | None,
     ) -> Request:
         """`effect` outranks the policy, which outranks what the tool has `declared` of itself."""
@@ -84,6 +85,7 @@ class Runner:
             if rewritten is None
             else parsed_arguments(rewritten, self._ledger.limits.json_depth),
             retry=retry,
+            syncs_first=syncs_first,
         )
 
     def begin(

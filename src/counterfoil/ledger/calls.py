@@ -81,7 +81,7 @@ def _step(
         decided = ledger.deliveries.along_with(
             journal,
             lambda writer: _decide(ledger, writer, request, find(writer, awaited), owner, reconciled),
-            synced=request.effect != "read",
+            synced=request.effect != "read" and not request.syncs_first,
         )
     except BaseException:
         ledger.db.owners.release(owner)

@@ -69,6 +69,7 @@ class Request:
     reconcile: Callable[[Call], Any] | None = None
     rewritten: dict[str, Any] | None = None  # what the tool is given, if that is not what was asked for
     retry: bool = False  # whether a write that failed is to run again
+    syncs_first: bool = False  # whether the tool syncs the store itself, before it has any effect
     reads: Sequence[str] = ()  # the arguments that name files
     writes: Sequence[str] = ()
     along: Sequence[Event] = ()  # committed with the outcome, if the call completes

@@ -26,7 +26,9 @@ class Caller:
 
     def call(self, tool: str, arguments: Arguments, id: str | None, key: str | None) -> Reply:
         try:
-            attempt = self.files.begin(tool, arguments, id=id, key=key, effect=_effect(tool))
+            # The sync of an edit's own intent makes the call's durable too. A check has no such intent.
+            how = {"key": key, "effect": _effect(tool), "syncs_first": tool != "verify_edit"}
+            attempt = self.files.begin(tool, arguments, id, wait=True, **how)
         except CounterfoilError as error:
             if isinstance(error, DriftError) and tool == "check_drift":
                 return _fit_to_send(self.dispatch(tools.CheckDrift()))
