@@ -9,6 +9,7 @@ import pytest
 import counterfoil
 from tests.support.cli import COUNTERFOIL, cli
 from tests.support.files import change, fill, serve, tree
+from tests.support.http import call_tool, http_client, http_server, initialize
 from tests.support.mcp import outcome, sdk_client, text_of
 
 TOOLS = "read_file list_files write_file edit_files move_file delete_file verify_edit undo_edit check_drift"
@@ -144,3 +145,30 @@ def test_a_resumed_server_puts_drift_in_its_first_result(location, root, tmp_pat
 )
 def test_wrong_usage_is_explained(location, flags):
     assert "counterfoil serve --help" in cli("serve", *flags, store=location, status=2).err
+
+
+def test_over_http_one_client_does_not_write_over_anothers_edit_unseen(location, root, tmp_path):
+    fill(root, {"f": "limit=1"})
+    command = [*COUNTERFOIL, "serve", "--store", location, "--root", root, "--http", "0", "--no-auth"]
+    with http_server(command, tmp_path / "log") as server, http_client() as ann, http_client() as bob:
+        for client in ann, bob:
+            call_tool(initialize(client, server.url), server.url, "read_file", {"path": "f"})
+        call_tool(ann, server.url, "write_file", {"path": "f", "content": "limit=100"})
+        late = call_tool(bob, server.url, "edit_files", {"edits": [change("f", "limit=1", "limit=2")]})
+        call_tool(bob, server.url, "undo_edit", {"receipt": "all"})
+    assert outcome(late)["code"] == "file_changed"
+    assert tree(root) == {"f": b"limit=100"}
+
+
+def test_a_url_is_not_taken_for_a_path(served):
+    refused = served.call("write_file", {"path": f"file://{served.root}/new", "content": "a"})
+    assert outcome(refused)["code"] == "bad_path"
+    assert not (served.root / "file:").exists()
+
+
+def test_a_read_only_mount_keeps_a_model_out_of_git(location, root, tmp_path):
+    fill(root, {".git/config": ""})
+    flags = "--root", root, "--mount", f"{root}/.git={root}/.git,ro"
+    with closing(serve(location, tmp_path / "log", *flags)) as client:
+        refused = client.call("write_file", {"path": ".git/hooks/pre-commit", "content": "true"})
+    assert outcome(refused)["code"] == "read_only"

@@ -20,11 +20,12 @@ def build(settings: FileSettings, store: Store) -> Server[Any]:
         return types.ListToolsResult(tools=listing)
 
     async def call_tool(
-        _: ServerRequestContext[Any], params: types.CallToolRequestParams
+        context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
+        client = context.request.headers.get("mcp-session-id") if context.request else None
         # A cancellation waits for the thread, so an edit that has begun ends whole and has its receipt.
         result = await to_thread.run_sync(
-            tools.call, params.name, params.arguments or {}, dict(params.meta or {})
+            tools.call, params.name, params.arguments or {}, dict(params.meta or {}), client
         )
         return types.CallToolResult.model_validate(result)
 

@@ -1,14 +1,14 @@
 """What `serve` answers, whatever carries the messages."""
 
 import threading
-import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from counterfoil import CounterfoilError, DriftError, Mount, Session, Store, Workspace
 from counterfoil.mcp import builtin_tools
-from counterfoil.mcp.hosts import Sessions, call_id, call_key
+from counterfoil.mcp.hosts import OPEN_SESSIONS, Sessions, call_id, call_key
 from counterfoil.mcp.outcome import OUTCOME, Json, refusal, text_block, tool_result
 
 TENANT = "{tenant}"
@@ -43,7 +43,7 @@ class FileTools:
             "allow_commands": settings.allow_commands,
         }
         self._sessions = Sessions(store, settings.session, "serve", on_drift=settings.on_drift)
-        self._workspaces: weakref.WeakKeyDictionary[Session, Workspace] = weakref.WeakKeyDictionary()
+        self._workspace_of = lru_cache(OPEN_SESSIONS)(self._open)
         self._opening = threading.Lock()
         table = self._table({})
         self.definitions = store.file_tools(table, **self._how) + builtin_tools.definitions(store)
@@ -52,19 +52,20 @@ class FileTools:
             "before you change it. If an edit's reply is lost, send it again unchanged: it is applied once."
         )
 
-    def call(self, tool: str, arguments: Json, meta: Json) -> Json:
+    def call(self, tool: str, arguments: Json, meta: Json, client: str | None = None) -> Json:
         """A result in its wire form. A refusal is a result too."""
         try:
-            result = self._call(tool, arguments, meta)
+            result = self._call(self._sessions.of(meta, client), tool, arguments, meta)
         except CounterfoilError as error:
             result = refusal(error)
         if result["_meta"][OUTCOME]["code"] == "session_deleted":
             self._sessions.forget()
         return result
 
-    def _call(self, tool: str, arguments: Json, meta: Json) -> Json:
-        session, key = self._sessions.of(meta), call_key(meta)
-        workspace = self._workspace(session)
+    def _call(self, session: Session, tool: str, arguments: Json, meta: Json) -> Json:
+        key = call_key(meta)
+        with self._opening:
+            workspace = self._workspace_of(session)
         try:
             notice = session.drift_notice()
         except DriftError:
@@ -78,12 +79,9 @@ class FileTools:
             result["content"] = [text_block(f"{notice}\n\n{result['content'][0]['text']}")]
         return result
 
-    def _workspace(self, session: Session) -> Workspace:
-        with self._opening:
-            if session not in self._workspaces:
-                known = {mount.location: mount.prefix for mount in reversed(session.mounts())}
-                self._workspaces[session] = session.workspace(self._table(known), **self._how)
-            return self._workspaces[session]
+    def _open(self, session: Session) -> Workspace:
+        known = {mount.location: mount.prefix for mount in reversed(session.mounts())}
+        return session.workspace(self._table(known), **self._how)
 
     def _table(self, prefixes: Mapping[str | None, str]) -> dict[str, Any]:
         return {**{prefixes.get(root, root): root for root in self._roots}, **self._mounts}

@@ -8,10 +8,11 @@ from functools import lru_cache
 
 from counterfoil import CounterfoilError, Session, Store
 from counterfoil.mcp.outcome import Json
+from counterfoil.values import digest
 
 KEY, SESSION = "counterfoil/key", "counterfoil/session"
 
-_OPEN_SESSIONS = 64
+OPEN_SESSIONS = 64
 
 
 class Sessions:
@@ -32,10 +33,14 @@ class Sessions:
         self._store, self._given, self._own_handles, self._on_drift = store, given, own_handles, on_drift
         made_up = f"{prefix}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
         self._fallback = os.environ.get("CLAUDE_CODE_SESSION_ID") or made_up
-        self._named = lru_cache(_OPEN_SESSIONS)(self._open)
+        self._named = lru_cache(OPEN_SESSIONS)(self._open)
 
-    def of(self, meta: Json) -> Session:
-        return self._named(_ours(meta, SESSION) or self._given or _hosts(meta, "threadId") or self._fallback)
+    def of(self, meta: Json, client: str | None = None) -> Session:
+        """`client` tells apart those who share a server, so that none counts another's reads as its own."""
+        named = _ours(meta, SESSION) or self._given or _hosts(meta, "threadId")
+        return self._named(
+            named or (f"{self._fallback}-{digest(client).hex()[:8]}" if client else self._fallback)
+        )
 
     def forget(self) -> None:
         """After `session_deleted`, so that the name starts a new session."""

@@ -3,6 +3,7 @@
 import errno
 import os
 import posixpath
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from counterfoil.workspace.replies import Refusal, listed
 Location = str | os.PathLike[str]
 
 _HOME = "~/"
+_URL = re.compile(r"[a-z][a-z0-9+]*://")
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,9 @@ class MountTable:
     def find(self, path: Location, *, follow: bool = True, write: bool = False) -> Place:
         """Where a path leads once its links are followed. Every spelling of one file gives one place."""
         absolute = self.absolute(path)
+        if _URL.match(str(path)):  # or a write would make a directory named file:
+            message = f"{str(path)[:80]!a} is a URL. Give a path, such as src/app.py."
+            raise Refusal("invalid_input", "bad_path", message)
         if write and SCRUB_MARK in absolute:
             message = (
                 f"Part of the path {self.shown(absolute)} was scrubbed from the record. Nothing was written."
