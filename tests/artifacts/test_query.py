@@ -118,3 +118,8 @@ def test_a_string_in_double_quotes_finds_nothing_and_is_told_why():
     stored = Stored('[{"name": "ada"}]')
     assert "single quotes" in stored.recall(query='[?name=="ada"]')
     assert "single quotes" not in stored.recall(query="[?name=='bob']")
+
+
+def test_json_that_is_nearly_right_is_refused_with_the_place():
+    with pytest.raises(CounterfoilError, match="at line 2, column 1"):
+        Stored('{"a": 1,\n// b\n}').recall(query="a")

@@ -74,6 +74,7 @@ def test_a_file_with_a_second_hard_link_is_refused_with_the_reason(workspace, gi
         ("say(“hi”)\n", 'say("hi")', "U+201C LEFT DOUBLE QUOTATION MARK"),
         ("cafe\u0301 = 1\n", "caf\xe9 = 1", "U+0301 COMBINING ACUTE ACCENT where `old` has U+00E9"),
         ("x = 1\ntimeout = 30\n", "timeout = 60", "timeout = 30"),
+        ("x = 1  \ny\n", "x = 1\n", "2 spaces where `old` has the end of the line"),
         ("x = 1\n", "nothing of the kind", "Nothing in the file is like it"),
     ],
 )

@@ -158,7 +158,7 @@ def test_what_is_unknown_to_an_inner_gateway_is_unknown_to_the_outer(gateway, tm
     assert f"as {inner.key}, which must be settled too, with its tool resolve_call" in text_of(told)
     assert outcome(wrap.answered_here("send", ANN))["code"] == "held_back"
     for tool, call in ("counterfoil_resolve_call", own.key), ("resolve_call", inner.key):
-        assert not wrap.answered_here(tool, {"call": call, "happened": False})["isError"]
+        assert not wrap.answered_here(tool, {"call": call, "happened": "false"})["isError"]
     wrap.run("send", ANN)
 
 

@@ -1,7 +1,9 @@
 """JMESPath with a bound on its work, since a short query can ask for more than any machine holds."""
 
+import json
 import re
 import time
+from contextlib import suppress
 from typing import Any
 
 import jmespath
@@ -55,12 +57,16 @@ def _document(body: Body, limits: Limits) -> Any:
     try:
         try:
             return parse_json(data)
-        except ValueError:
-            if body.lines < 2:
-                raise
-            return parse_json_lines(data)
-    except ValueError:
-        raise CounterfoilError("not_json", f"This is neither JSON nor JSON Lines. {way_out}") from None
+        except json.JSONDecodeError as error:
+            with suppress(ValueError):
+                if body.lines > 1:
+                    return parse_json_lines(data)
+            cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+            raise ValueError(cause) from None
+    except ValueError as error:
+        raise CounterfoilError(
+            "not_json", f"This is neither JSON nor JSON Lines: {error}. {way_out}"
+        ) from None
     except RecursionError:
         raise CounterfoilError("too_deep", f"This JSON is nested too deeply to query. {way_out}") from None
 

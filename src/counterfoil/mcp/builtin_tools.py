@@ -54,6 +54,8 @@ def _recall(store: Store, session: Session, arguments: Json, listed_as: str) -> 
 
 def _resolve_call(session: Session, arguments: Json, listed_as: str) -> Json:
     call, happened = arguments.get("call"), arguments.get("happened")
+    if happened in ("true", "false"):  # some models quote every value
+        happened = happened == "true"
     if not isinstance(call, str) or not isinstance(happened, bool):
         raise CounterfoilError(
             "invalid_input",

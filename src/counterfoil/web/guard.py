@@ -42,8 +42,8 @@ def unauthenticated() -> CounterfoilError:
 
 def refusal(error: CounterfoilError) -> Response:
     status, message = _STATUSES.get(error.code, 503), error.message
-    if error.code not in _STATUSES:  # the store's own trouble, whose message names the server's paths
-        message = "The store cannot be used just now. Retry, or tell its owner."
+    if error.code not in _STATUSES:  # the server's own trouble, whose message names its paths
+        message = "The server cannot do that just now. Retry, or tell its owner, whose log has the cause."
     return JSONResponse({"error": {"code": error.code, "message": message}}, status, _HEADERS.get(status))
 
 

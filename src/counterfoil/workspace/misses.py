@@ -51,7 +51,7 @@ def absent(text: str, old: str, new: str) -> str:
     if first is None:
         return f"{rows[0]} Nothing in the file is like it."
     near = lines[first : first + len(wanted)]
-    index, column, difference = _first_difference(near, wanted)
+    index, column, difference = _first_difference(near, wanted, ends_line=old.endswith("\n"))
     top = max(index - _LINES_SHOWN // 2, 0)
     shown = [
         excerpt(line, column if at == index else 0) for at, line in enumerate(near[top:][:_LINES_SHOWN], top)
@@ -103,12 +103,12 @@ def _alignment(line: str, wanted: str) -> int:
     return 0
 
 
-def _first_difference(near: list[str], wanted: list[str]) -> tuple[int, int, str]:
+def _first_difference(near: list[str], wanted: list[str], *, ends_line: bool) -> tuple[int, int, str]:
     """The line and the column where the two part, and what each has there."""
     for index, (has, wants) in enumerate(zip(near, wanted, strict=False)):
         start = _alignment(has, wants) if index == 0 and not wants[:1].isspace() else 0
         has = has[start:]
-        if has == wants or (index == len(wanted) - 1 and has.startswith(wants)):
+        if has == wants or (index == len(wanted) - 1 and not ends_line and has.startswith(wants)):
             continue
         column = shared(has, wants)
         if has[column : column + 1] in " \t" and wants[column : column + 1] in " \t":

@@ -145,7 +145,7 @@ def _verify_field(checks: Mapping[str, str], allow_commands: bool) -> tuple[str,
 def _schema(
     kind: type[Arguments], fields: Mapping[str, tuple[str, str | None]], without: tuple[str, ...] = ()
 ) -> dict[str, Any]:
-    declared = sorted(msgspec.structs.fields(kind), key=lambda field: not field.required)
+    declared = _fields_of(kind)
     properties: dict[str, Any] = {}
     for field in declared:
         if field.name == "edits":
@@ -157,6 +157,10 @@ def _schema(
             )
     required = [field.name for field in declared if field.required]
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _fields_of(kind: type[Arguments]) -> list[msgspec.structs.FieldInfo]:
+    return sorted(msgspec.structs.fields(kind), key=lambda field: not field.required)
 
 
 def _annotations(name: str, can_check: bool) -> dict[str, bool]:
@@ -200,7 +204,7 @@ def _parsed(value: Any, kind: type[T], what: str) -> T:
     try:
         return msgspec.convert(value, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
-        fields = listed(field.name for field in msgspec.structs.fields(kind))
+        fields = listed(field.name for field in _fields_of(kind))
         raise invalid(f"{what} are not valid: {str(error)[:200]}. Use {fields}.") from None
 
 

@@ -44,6 +44,8 @@ async def _answer(by_method: dict[str, Operation], request: Request) -> Response
             raise
         response = await run_in_threadpool(operation.answer, asked)
     except CounterfoilError as error:
+        if error.code not in STATUSES:
+            raise  # the store's own trouble, which the guard logs and keeps from the caller
         return _refusal(error.code, error.message)
     response.headers.update(_HEADERS)
     return response
@@ -71,10 +73,8 @@ async def _understood(request: Request, store: Store) -> Asked:
 
 
 def _refusal(code: str, message: str) -> Response:
-    if code not in STATUSES:  # the store's own trouble, whose message names the server's paths
-        message = "The store could not do that. Retry, or ask its owner to run `counterfoil check`."
     error = {"code": code, "message": valid_unicode(message)}
-    return JSONResponse({"error": error}, STATUSES.get(code, 503), _HEADERS)
+    return JSONResponse({"error": error}, STATUSES[code], _HEADERS)
 
 
 def _no_route(request: Request, error: Exception) -> Response:
