@@ -64,6 +64,17 @@ def test_a_deleted_conversation_is_gone_from_the_files_once_its_table_is_rewritt
         assert traces() == []
 
 
+def test_upkeep_works_through_pgbouncer(postgres_url, pgbouncer, traces, tmp_path):
+    with counterfoil.open(pgbouncer.before(postgres_url)) as store:
+        store.session("run").call("tell", lambda: f"{SECRET}\n" * 2_000)
+        assert (store.scrub(SECRET).problems, traces()) == ([], [])
+        store.session("run").snapshot(tmp_path / "run.snapshot")
+        store.delete("run")
+        store.gc()
+        assert store.restore(tmp_path / "run.snapshot").position > 1
+        assert store.check().problems == []
+
+
 def test_a_scrub_says_when_a_writer_in_another_database_keeps_old_rows_alive(postgres, postgres_url, traces):
     with counterfoil.open(postgres_url, limits=IMPATIENT) as store, postgres.connect() as elsewhere:
         store.session("run").add(user(SECRET))
