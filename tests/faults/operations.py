@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import counterfoil
 from tests.support.chat import says, user
-from tests.support.crashes import crashes, run
+from tests.support.crashes import crashes, run, store_of
 
 BODY = "".join(f"line {n}\n" for n in range(12_000))
 BEFORE = {"a.txt": "one\n", "sub/b.txt": "one\n"}
@@ -19,7 +19,7 @@ class Operation(NamedTuple):
 
 
 def new_store(root, **options):
-    with counterfoil.open(root / "store", **options) as store:
+    with counterfoil.open(store_of(root), **options) as store:
         store.session("s").add(user("Go."))
         store.session("s").begin("post", key="cut off").release()
 
@@ -48,7 +48,7 @@ def read_files(root):
     for name, text in BEFORE.items():
         (root / "repo" / name).parent.mkdir(parents=True, exist_ok=True)
         (root / "repo" / name).write_text(text)
-    with counterfoil.open(root / "store") as store:
+    with counterfoil.open(store_of(root)) as store:
         for name in BEFORE:
             files(store, root).read(name)
 
@@ -131,16 +131,17 @@ OPERATIONS = {
 
 def workload_of(operation):
     def workload(root, note):
-        with counterfoil.open(root / "store") as store:
+        with counterfoil.open(store_of(root)) as store:
             operation.do(store, root, note)
             note("done")
 
     return workload
 
 
-def keeps_its_word(tmp_path, operation, without_sync=None):
-    settings = {"prepare": operation.prepare, "fault": "power", "without_sync": without_sync}
-    for crash in crashes(tmp_path, workload_of(operation), **settings):
+def keeps_its_word(tmp_path, operation, fault="power", **settings):
+    for crash in crashes(
+        tmp_path, workload_of(operation), prepare=operation.prepare, fault=fault, **settings
+    ):
         with counterfoil.open(crash.location) as store:
             assert operation.holds(store, crash.root, crash.notes), crash.step
 

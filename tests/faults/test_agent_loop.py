@@ -7,7 +7,7 @@ import pytest
 
 import counterfoil
 from tests.support.chat import asks, assert_valid, results_in, says, user
-from tests.support.crashes import FAULTS, crashes
+from tests.support.crashes import FAULTS, crashes, store_of
 
 LOG = "".join(f"line {n}\n" for n in range(20_000))
 POLICY = counterfoil.Policy(prune=False, tools={"read_log": {"effect": "read"}})  # so views only grow
@@ -34,7 +34,7 @@ def agent(root, note):
         note(["sent", to])
         return f"sent to {to}"
 
-    with counterfoil.open(root / "store") as store:
+    with counterfoil.open(store_of(root)) as store:
         session = store.session("run", policy=POLICY)
         session.add(user("Tell Ann and Bob."), key="task")
         while not session.done:
@@ -48,8 +48,17 @@ def agent(root, note):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_loop_finishes_after_a_fault_at_any_step_and_repeats_no_effect(tmp_path, fault):
+    finishes_every_time(tmp_path, fault)
+
+
+@pytest.mark.postgresql
+def test_the_loop_on_postgresql_finishes_after_a_kill_at_any_commit(tmp_path, postgres):
+    finishes_every_time(tmp_path, "kill", postgres)
+
+
+def finishes_every_time(tmp_path, fault, postgres=None):
     endings = Counter()
-    for crash in crashes(tmp_path, agent, fault=fault):
+    for crash in crashes(tmp_path, agent, fault=fault, postgres=postgres):
         notes = list(crash.notes)
         view = agent(crash.root, notes.append)
 

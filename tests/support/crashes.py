@@ -5,6 +5,8 @@
 
 `prepare(root)` fills a new directory, in which the store is `root / "store"`. `workload(root, note)` runs in
 a forked child. `note(value)` records an effect or an acknowledgement where no fault can reach it.
+
+Given a `postgres` server, the store is `store_of(root)`, and the steps are the two sides of each commit.
 """
 
 import functools
@@ -24,7 +26,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import counterfoil
-from tests.support.faults import Injector
+from tests.support.faults import CommitKiller, Injector
 
 # The process is killed; the power fails; the disk fills and stays full; one operation has an I/O error.
 FAULTS = ("kill", "power", "full", "io")
@@ -41,13 +43,18 @@ class Crash:
 
     @property
     def location(self):
-        return self.root / "store"
+        return store_of(self.root)
 
 
-def crashes(tmp_path, workload, *, prepare=None, fault="kill", seed=0, without_sync=None):
+def store_of(root):
+    url = root / "url"
+    return url.read_text() if url.exists() else root / "store"
+
+
+def crashes(tmp_path, workload, *, prepare=None, fault="kill", seed=0, without_sync=None, postgres=None):
     """Each `Crash` has passed `check`, and its directory lasts until the next one."""
     for at_step in itertools.count(1):
-        crash = run(tmp_path, workload, at_step, prepare, fault, seed, without_sync)
+        crash = run(tmp_path, workload, at_step, prepare, fault, seed, without_sync, postgres)
         if crash.step is None:
             assert crash.finished, f"with no fault the workload was refused: {crash.error}"
             assert at_step > 1, "the workload took no durable step"
@@ -61,12 +68,15 @@ def crashes(tmp_path, workload, *, prepare=None, fault="kill", seed=0, without_s
             yield crash
 
 
-def run(tmp_path, workload, at_step=0, prepare=None, fault="kill", seed=0, without_sync=None):
+def run(tmp_path, workload, at_step=0, prepare=None, fault="kill", seed=0, without_sync=None, postgres=None):
     """One run, with a fault at one step, counted from 1."""
     home = tmp_path.resolve() / "crash"
     shutil.rmtree(home, ignore_errors=True)
     crash, log = Crash(home / "root"), home / "log"
     crash.root.mkdir(parents=True)
+    if postgres:
+        assert fault == "kill"
+        (crash.root / "url").write_text(postgres.schema())
     if prepare:
         prepare(crash.root)
 
@@ -76,8 +86,11 @@ def run(tmp_path, workload, at_step=0, prepare=None, fault="kill", seed=0, witho
             def report(kind, value=None):
                 reports.write(json.dumps([kind, value]) + "\n")
 
-            chance = random.Random(f"{seed} {at_step}")
-            injector = Injector(crash.root, fault, at_step, chance, report, without_sync)
+            if postgres:
+                injector = CommitKiller(at_step, report)
+            else:
+                chance = random.Random(f"{seed} {at_step}")
+                injector = Injector(crash.root, fault, at_step, chance, report, without_sync)
             _work(workload, crash.root, report, injector.step if fault in ("kill", "power") else str)
 
     status = in_child(child)
@@ -105,7 +118,7 @@ def _work(workload, root, report, step):
 
 
 def _check(location):
-    if location.exists():
+    if isinstance(location, str) or location.exists():
         with counterfoil.open(location) as store:
             assert store.check().problems == []
 

@@ -19,7 +19,7 @@ from counterfoil.db.sqlite import Connection
 from tests.support.power import Disk, write_out
 
 _SOURCE = f"{Path(disk.__file__).parent}/"
-_PLUMBING = ("db/sqlite.py", "ledger/journal.py")
+_PLUMBING = ("db/sqlite.py", "db/postgres/database.py", "ledger/journal.py")
 _TAKE_SPACE = {"open", "os.mkdir", "os.link", "os.symlink", "write", "sync", "commit"}
 _FILE_EVENTS = {"open", "os.mkdir", "os.link", "os.symlink", "os.rename", "os.remove", "os.rmdir"}
 _write = os.write
@@ -114,6 +114,29 @@ class Injector:
             work()
         finally:
             self._is_busy = False
+
+
+class CommitKiller:
+    """Kills the process before or after a commit to PostgreSQL. The server's own disk is out of reach."""
+
+    def __init__(self, at_step, report):
+        from counterfoil.db.postgres.connection import Connection
+
+        self._steps_left, self._report = at_step, report
+        commit = Connection.commit
+
+        def committing(connection):
+            self.step("before a commit")
+            commit(connection)
+            self.step("after a commit")
+
+        Connection.commit = committing
+
+    def step(self, what):
+        self._steps_left -= 1
+        if self._steps_left == 0:
+            self._report("step", f"{what} in {_place()}")
+            os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _place():
