@@ -179,3 +179,16 @@ def test_a_retry_that_an_inner_counterfoil_asks_for_reaches_it(gateway):
     refusal = failure("The store is busy.") | {"_meta": {"counterfoil/outcome": busy}}
     assert wrap.run("send", ANN, key, result=refusal) == refusal
     assert text_of(wrap.run("send", ANN, key)) == "done"
+
+
+def test_counterfoils_that_share_a_session_do_not_wait_for_each_other(location, connect, tmp_path):
+    serving = [*COUNTERFOIL, "serve", "--store", location, "--root", fill(tmp_path / "root", {})]
+    host = greeted(
+        connect(wrapped(location, wrapped(location, serving)), env={"CLAUDE_CODE_SESSION_ID": "one"})
+    )
+    meta = {"claudecode/toolUseId": "toolu_1", "counterfoil/key": "k"}
+    replies = [outcome(host.call("write_file", {"path": "a", "content": "b"}, meta)) for _ in range(2)]
+    assert [(reply["status"], reply["data"]["replayed"]) for reply in replies] == [
+        ("completed", False),
+        ("completed", True),
+    ]

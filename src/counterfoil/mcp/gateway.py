@@ -98,7 +98,9 @@ class Gateway:
     def _begin(self, session: Session, params: Json, policy: ToolPolicy) -> Attempt | None:
         meta, arguments, settings = meta_of(params), _arguments(params), self._settings
         key, call_id = hosts.call_key(meta), hosts.call_id(meta)
-        if self._suspended and not (key or call_id):  # a next round continues its call, though it names none
+        if call_id:  # a Counterfoil behind this one may share the session, and must not wait for this call
+            call_id = f"{call_id}@{settings.server}"
+        elif self._suspended and not key:  # a next round continues its call, though it names none
             call_id = self._suspended.pop(_likeness(session, params))
         return session.begin(
             params["name"],
