@@ -35,8 +35,10 @@ def test_a_match_comes_with_its_line_its_offset_and_its_context():
         ("\x1b[31mERROR\x1b[0m: \x1b[1m\x1b[Kdisk\x1b[m full", "error: disk full"),
         ("one\r\ntwo\r\n", "one\ntwo"),
         ("\\" + "😀é" * 2_000, "😀É" * 2_000),
+        ("Zu\u0308rich.pdf", "ZÜRICH"),
+        ("한국" * 100, "\u1112\u1161\u11ab국" + "한국" * 98),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_text_is_found_as_it_reads_however_it_was_spelled(stored, search):
     assert len(positions(Stored(stored).recall(search=search))) == 1

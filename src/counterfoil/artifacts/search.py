@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, pairwise
 from typing import Any
+from unicodedata import normalize
 
 from counterfoil.artifacts import spellings
 from counterfoil.artifacts.bodies import Body
@@ -21,6 +22,7 @@ REACH_BYTES = 16 * 1024
 _BEHIND_BYTES = 2 * 1024
 _SHORT_LINE_BYTES = 400  # a longer line is shown as an excerpt around each match
 _EXCERPT_BYTES = 100
+_NORMALISED_CHARS = 200  # more forms of a longer text could outgrow RE2
 _CONTEXT_LINES, _CONTEXT_CHARS = 2, 160
 
 LEGEND = "Matches read line:offset: text"
@@ -40,10 +42,16 @@ class Pattern:
         if self._is_regex:
             widened = spellings.with_any_line_end(self._source)
             return self._exact if widened == self._source else _compile(f"(?m){widened}")
-        return _compile(f"(?i){spellings.any_spelling(self._source)}")
+        return _compile("(?i)" + "|".join(map(spellings.any_spelling, self._forms)))
+
+    @cached_property
+    def _forms(self) -> list[str]:
+        """An accent may be part of its letter or follow it, as in the file names of macOS."""
+        forms = () if self._is_regex or len(self._source) > _NORMALISED_CHARS else ("NFC", "NFD")
+        return list(dict.fromkeys([self._source, *(normalize(form, self._source) for form in forms)]))
 
     def quickest_for(self, data: bytes) -> Any:
-        return self.compiled if spellings.may_be_respelled(data) else self._exact
+        return self.compiled if self._forms[1:] or spellings.may_be_respelled(data) else self._exact
 
 
 def _compile(expression: str, *, literal: bool = False) -> Any:
