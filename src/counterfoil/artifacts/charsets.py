@@ -1,14 +1,11 @@
-"""Text that is not UTF-8. It is stored as it came, and read through a body that decodes it."""
+"""Which encoding a text is in. Its bytes are stored as they came, and decoded when they are read."""
 
 import codecs
 import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from counterfoil.artifacts.bodies import Body
-from counterfoil.artifacts.chunks import Chunk
+from counterfoil.artifacts.decoded import DecodedBody
 
 LEGACY = "windows-1252"
 # One character for every byte, so that text in any legacy encoding comes back as the bytes that it was.
@@ -52,13 +49,15 @@ def as_text(content_type: str, body: Body) -> Body:
     start = next((chunk.data for chunk in body.chunks()), b"")
     mark, codec = mark_of(start)
     if codec != "utf-8":
-        return _Decoded(body, codec.rpartition("-")[0], "replace")
+        return DecodedBody(body, codec.rpartition("-")[0], "replace")
     if (codec := _codec_for(declared[1])).startswith(("utf-16", "utf-32")) and b"\0" in start:
-        return _Decoded(body, codec if codec.endswith("e") else f"{codec}-le", "replace")
+        return DecodedBody(body, codec if codec.endswith("e") else f"{codec}-le", "replace")
     if mark or codec.startswith("utf-") or _is_utf8(start):
         return body
     # A log may hold lines of both.
-    return _Decoded(body, "utf-8", _AS_LEGACY) if codec == "cp1252" else _Decoded(body, codec, "replace")
+    return (
+        DecodedBody(body, "utf-8", _AS_LEGACY) if codec == "cp1252" else DecodedBody(body, codec, "replace")
+    )
 
 
 def _charset_of(start: bytes) -> str | None:
@@ -87,44 +86,3 @@ def _as_legacy(error: UnicodeError) -> tuple[str, int]:
 
 
 codecs.register_error(_AS_LEGACY, _as_legacy)
-
-
-class _Seam(NamedTuple):
-    """Where a decoded chunk starts, and all that is needed to decode from there."""
-
-    offsets: tuple[int, int, int]
-    source_byte: int
-    state: tuple[bytes, int]
-
-
-class _Decoded(Body):
-    """Reads its source once to count characters and lines, and keeps none of it."""
-
-    def __init__(self, source: Body, codec: str, errors: str) -> None:
-        self._source, self._codec, self._errors = source, codec, errors
-        self.sha256 = source.sha256
-        self._seams: list[_Seam] = []
-        self.size_bytes = self.chars = self.lines = 0
-        for seam, chunk in self._from(_Seam((0, 0, 0), 0, codecs.getincrementaldecoder(codec)().getstate())):
-            self._seams.append(seam)
-            self.size_bytes, self.chars, line_feeds = chunk.end
-            self.lines = line_feeds + (not chunk.data.endswith(b"\n"))
-
-    def chunks(self, *, byte: int = 0, char: int = 0, line: int = 0) -> Iterator[Chunk]:
-        if line:
-            after = bisect_left(self._seams, line, key=lambda seam: seam.offsets[2])
-        else:
-            after = bisect_right(self._seams, byte or char, key=lambda seam: seam.offsets[0 if byte else 1])
-        if after:
-            yield from (chunk for _, chunk in self._from(self._seams[after - 1]))
-
-    def _from(self, seam: _Seam) -> Iterator[tuple[_Seam, Chunk]]:
-        decoder = codecs.getincrementaldecoder(self._codec)(self._errors)
-        decoder.setstate(seam.state)
-        for piece in self._source.chunks(byte=seam.source_byte):
-            end = piece.first_byte + len(piece.data)
-            text = decoder.decode(piece.data, end == self._source.size_bytes)
-            chunk = Chunk(text.encode("utf-8", "surrogatepass"), *seam.offsets)
-            if text:
-                yield seam, chunk
-            seam = _Seam(chunk.end, end, decoder.getstate())

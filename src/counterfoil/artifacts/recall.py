@@ -8,8 +8,9 @@ from typing import Any, Self
 from counterfoil.artifacts.bodies import Body
 from counterfoil.artifacts.catalog import Artifact
 from counterfoil.artifacts.charsets import as_text
+from counterfoil.artifacts.match_listing import LEGEND, listing
 from counterfoil.artifacts.recall_request import RECALL_DESCRIPTION, RECALL_SCHEMA, Request, parse_request
-from counterfoil.artifacts.search import LEGEND, Pattern, find, listing
+from counterfoil.artifacts.search import Pattern, find
 from counterfoil.artifacts.text import counted, line_start, read_text, text_body
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import Limits

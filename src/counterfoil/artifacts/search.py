@@ -1,9 +1,9 @@
-"""Search of a body in linear time and constant memory, and the listing of what it finds."""
+"""Search of a body in linear time and constant memory."""
 
 import math
 import time
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, pairwise
@@ -24,8 +24,6 @@ _SHORT_LINE_BYTES = 400  # a longer line is shown as an excerpt around each matc
 _EXCERPT_BYTES = 100
 _NORMALISED_CHARS = 200  # more forms of a longer text could outgrow RE2
 _CONTEXT_LINES, _CONTEXT_CHARS = 2, 160
-
-LEGEND = "Matches read line:offset: text"
 
 
 class Pattern:
@@ -227,48 +225,3 @@ def _chars(data: bytes) -> int:
 
 def _context_lines(lines: list[bytes]) -> list[str]:
     return [clip(_decode(line).removesuffix("\r"), _CONTEXT_CHARS) for line in lines]
-
-
-@dataclass(frozen=True)
-class Listing:
-    """Matches with their context. If there may be more, the search goes on from `next_offset`."""
-
-    text: str
-    count: int
-    next_offset: int | None
-
-
-def listing(matches: Iterable[Match], max_chars: int, max_matches: float = math.inf) -> Listing:
-    """As many of one body's matches as fit, in grep's manner. The first is cut to fit if need be."""
-    rows: list[str] = []
-    trailing: list[str] = []  # the last match's context, which the next match may take over
-    count = used = last_line = 0
-    next_offset = None
-    try:
-        for match in matches:
-            before, after = match.context()
-            gap = match.line - last_line - 1
-            kept = trailing[: max(gap, 0)]
-            before = before[max(len(before) - (gap - len(kept)), 0) :]
-            new = [*kept, *(["--"] if count and gap > len(kept) + len(before) else [])]
-            new += _numbered(before, match.line - len(before))
-            new.append(row := f"{match.line}:{match.offset}: {match.text}")
-            following = _numbered(after, match.line + 1)
-            if used + _size(new) + _size(following) > max_chars or count >= max_matches:
-                if count:
-                    next_offset = match.offset
-                    break
-                new, following = [clip(row, max_chars)], []
-            rows += new
-            count, used, last_line, trailing = count + 1, used + _size(new), match.line, following
-    except OutOfTime as stopped:
-        next_offset = stopped.offset
-    return Listing("\n".join(rows + trailing), count, next_offset)
-
-
-def _numbered(lines: list[str], first: int) -> list[str]:
-    return [f"{number}- {text}" for number, text in enumerate(lines, first)]
-
-
-def _size(rows: list[str]) -> int:
-    return sum(len(row) + 1 for row in rows)

@@ -6,9 +6,10 @@ from typing import Any
 
 from counterfoil.artifacts.bodies import Body
 from counterfoil.artifacts.charsets import as_text
+from counterfoil.artifacts.match_listing import LEGEND, listing
 from counterfoil.artifacts.recall import Reply
 from counterfoil.artifacts.recall_request import parse_request
-from counterfoil.artifacts.search import LEGEND, Pattern, find, listing
+from counterfoil.artifacts.search import Pattern, find
 from counterfoil.artifacts.text import clip, text_body
 from counterfoil.context.events import Said, Transition
 from counterfoil.context.formats.base import Format
