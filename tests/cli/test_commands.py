@@ -12,6 +12,7 @@ import pytest
 
 import counterfoil.cli
 from counterfoil.cli._parser import Parser
+from tests.release import surface
 from tests.support.cli import COUNTERFOIL, cli
 
 MODULES = [found.name for found in pkgutil.iter_modules(counterfoil.cli.__path__) if found.name[0] != "_"]
@@ -41,6 +42,38 @@ def test_the_overview_names_every_command():
     assert set(re.findall(r"^  (\w+)  +\w", cli("--help").out, re.MULTILINE)) == {
         n.rstrip("_") for n in MODULES
     }
+
+
+def test_every_help_has_an_example_explains_each_argument_and_fits_a_narrow_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    helps = {"": cli("help").out}
+    for name, parser in surface.commands():
+        helps[name] = parser.format_help()
+        assert [action.dest for action in parser._actions if not (action.help or action.choices)] == []
+    for name, text in helps.items():
+        about, _, examples = text.partition("Examples:")
+        assert f"counterfoil {name}" in examples
+        assert [line for line in about.splitlines() if len(line) > 80] == []
+
+
+def test_help_before_a_command_gives_its_help():
+    assert cli("help", "token", "list").out == cli("token", "list", "--help").out
+
+
+def test_a_mistyped_store_never_answers_as_if_all_were_fine(tmp_path):
+    assert "no_store" in cli("token", "revoke", "abc", store=tmp_path / "typo", status=1).err
+    assert "a new one was made" in cli("conversations", "purge", "doc:a", store=tmp_path / "typo").err
+    assert cli("conversations", "purge", "doc:a", store=tmp_path / "typo").err == ""
+
+
+def test_a_refused_file_names_the_flag_that_helps(location, tmp_path):
+    (file := tmp_path / "run.json").write_text('[{"role": "user", "content": "Go."}]')
+    assert "--limit" in cli("import", file, "--limit", "session_bytes=9", store=location, status=1).err
+    cli("import", file, store=location)
+    snapshot = cli("snapshot", "run", "-", store=location).stdout
+    assert "--session" in cli("restore", "-", stdin=snapshot, store=location, status=1).err
+    small = ("--session", "b", "--limit", "snapshot_bytes=9")
+    assert "too_large" in cli("restore", "-", *small, stdin=snapshot, store=location, status=1).err
 
 
 def test_the_manual_names_every_command():

@@ -63,6 +63,8 @@ def _replace_closed_streams() -> None:
 def _dispatch(argv: list[str]) -> int:
     modules = _command_modules()
     commands = {name.rstrip("_"): name for name in sorted(modules)}
+    if argv[:1] == ["help"]:
+        argv = [*argv[1:], "--help"]
     if not argv or argv[0] not in commands:
         _overview(argv, {command: modules[name] for command, name in commands.items()})
     module = importlib.import_module(f"{__name__}.{commands[argv[0]]}")
@@ -91,16 +93,20 @@ def _overview(argv: list[str], modules: dict[str, Path]) -> NoReturn:
     """Answer what is not a command: a request for help or the version, or a mistake."""
     import ast
     import difflib
+    import shutil
+    import textwrap
     from importlib.metadata import version
 
     # The summaries are read from the source, since importing every command would take seconds.
     docs = {name: ast.get_docstring(ast.parse(file.read_bytes())) or "" for name, file in modules.items()}
     grouped = {name for names in _GROUPS.values() for name in names}
     groups = {**_GROUPS, "Upkeep": tuple(name for name in docs if name not in grouped)}
-    commands = "\n\n".join(
-        "\n".join([f"{title}:", *(f"  {name:<15}{docs[name].splitlines()[0]}" for name in names)])
-        for title, names in groups.items()
-    )
+    width = max(shutil.get_terminal_size().columns - 2, 40)
+
+    def listed(name: str) -> str:
+        return textwrap.fill(f"  {name:<15}{docs[name].splitlines()[0]}", width, subsequent_indent=" " * 17)
+
+    commands = "\n\n".join("\n".join([f"{title}:", *map(listed, names)]) for title, names in groups.items())
     parser = Parser(
         prog="counterfoil",
         usage="counterfoil COMMAND [OPTIONS]",

@@ -1,4 +1,4 @@
-"""`--limit NAME=N`, for the commands that run as servers. Their function gets `limits`."""
+"""`--limit NAME=N`, for the commands that can meet a limit. Their function gets `limits`."""
 
 import argparse
 from dataclasses import fields, replace
@@ -23,12 +23,12 @@ class _Change(argparse.Action):
             raise argparse.ArgumentError(self, error.message) from None
 
 
-def add_flag(parser: Parser) -> None:
+def add_flag(parser: Parser, such_as: str = "retry_window_seconds or message_bytes") -> None:
     parser.add_argument(
         "--limit",
         dest="limits",
         metavar="NAME=N",
         action=_Change,
         default=Limits(),
-        help="change a limit, such as retry_window_seconds or message_bytes",
+        help=f"change a limit, such as {such_as}",
     )

@@ -20,27 +20,39 @@ from counterfoil.cli._output import harmless
 
 Command = Callable[..., int | None]
 
+_USUAL_STORE = "$COUNTERFOIL_STORE, then your state directory"
+
+
+class _Formatter(argparse.HelpFormatter):
+    """Fits prose to the terminal. A heading's indented lines, such as examples, stay as they are."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        fill = super()._fill_text
+        return "\n\n".join(
+            part if "\n  " in part else fill(part, width, indent) for part in text.split("\n\n")
+        )
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, *, description: str | None = None, **settings: Any) -> None:
         about, heading, examples = inspect.cleandoc(description or "").partition("Examples:")
         super().__init__(
-            description=about,
+            description=about.strip(),
             epilog=heading + examples,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=_Formatter,
             allow_abbrev=False,  # or each new flag could break a script
             **settings,
         )
 
-    def runs(self, function: Command, *, reports: bool = True) -> None:
+    def runs(self, function: Command, *, reports: bool = True, default_store: str = _USUAL_STORE) -> None:
         """Call `function` with `location` (--store), and with `as_json` (--json) if it `reports`."""
-        self.add_argument(
+        self._store_options.add_argument(
             "--store",
             dest="location",
             metavar="LOCATION",
-            help="the store (default: $COUNTERFOIL_STORE, then your state directory)",
+            help=f"a directory or a postgresql:// URL (default: {default_store})",
         )
-        self.add_argument(
+        self._store_options.add_argument(
             "--artifacts",
             dest="_artifacts",
             metavar="BACKEND",
@@ -61,8 +73,15 @@ class Parser(argparse.ArgumentParser):
     def _subcommands(self) -> "argparse._SubParsersAction[Parser]":
         return self.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def takes_tenant(self) -> None:
-        self.add_argument("--tenant", default="default", metavar="NAME", help="the tenant (default: default)")
+    @cached_property
+    def _store_options(self) -> argparse._ArgumentGroup:
+        return self.add_argument_group("store")
+
+    def takes_tenant(self, *, or_all: bool = False) -> None:
+        """Pass `tenant`. With `or_all` it is None unless one is named."""
+        about = "only this tenant (default: all)" if or_all else "the tenant (default: default)"
+        default = None if or_all else "default"
+        self._store_options.add_argument("--tenant", default=default, metavar="NAME", help=about)
 
     def takes_command(self, help: str) -> None:
         """Pass all that follows `--`, or the first word that is no option, as the list `command`."""

@@ -1,20 +1,33 @@
-"""Opening a store for a command that only makes sense on one that exists."""
+"""Opening a store, so that a mistyped directory does not answer as if all were fine."""
 
 import os
 from pathlib import Path
 
 import counterfoil
-from counterfoil import CounterfoilError
+from counterfoil import CounterfoilError, Limits
+from counterfoil.cli._output import note, one_line
 
 
 def open_existing(location: str | None, tenant: str) -> "counterfoil.Store":
-    """A mistyped directory is refused, since a new and empty store there would answer as if all were fine."""
-    named = location or os.environ.get("COUNTERFOIL_STORE")
-    if named and "://" not in named and _holds_no_store(Path(named).expanduser()):
+    """For a command that only makes sense on a store that exists."""
+    if named := _absent(location):
         raise CounterfoilError(
             "no_store", f"There is no store at {named}. Check --store and $COUNTERFOIL_STORE."
         )
     return counterfoil.open(location, tenant=tenant)
+
+
+def open_or_create(location: str | None, tenant: str, limits: Limits | None = None) -> "counterfoil.Store":
+    named = _absent(location)
+    store = counterfoil.open(location, tenant=tenant, limits=limits)
+    if named:
+        note(f"There was no store at {one_line(named)}, so a new one was made.")
+    return store
+
+
+def _absent(location: str | None) -> str | None:
+    named = location or os.environ.get("COUNTERFOIL_STORE")
+    return named if named and "://" not in named and _holds_no_store(Path(named).expanduser()) else None
 
 
 def _holds_no_store(path: Path) -> bool:

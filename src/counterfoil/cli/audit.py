@@ -26,9 +26,9 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--key", help="a conversation's key, a session's name or a token's id")
     parser.add_argument("--refused", action="store_true", help="only refusals")
     parser.add_argument(
-        "--limit", type=whole_number, metavar="N", help=f"(default: {_SCREENFUL} on a terminal, else all)"
+        "--limit", type=whole_number, metavar="N", help=f"at most N (default: {_SCREENFUL} on a terminal)"
     )
-    parser.add_argument("--tenant", metavar="NAME", help="only this tenant's (default: every tenant's)")
+    parser.takes_tenant(or_all=True)
     parser.runs(audit)
 
 

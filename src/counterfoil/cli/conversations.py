@@ -18,6 +18,7 @@ from typing import Any
 import counterfoil
 from counterfoil.cli._output import counted, note, print_json, print_table, say
 from counterfoil.cli._parser import Parser, whole_number
+from counterfoil.cli._stores import open_or_create
 
 
 def configure(parser: Parser) -> None:
@@ -25,12 +26,14 @@ def configure(parser: Parser) -> None:
         new = parser.subcommand(name, function)
         for positional in positionals:
             about = {"key": "the document's key, such as doc:report-7", "id": "the record's id"}[positional]
-            new.add_argument(positional, help=about)
+            new.add_argument(positional, metavar=positional.upper(), help=about)
         new.takes_tenant()
         return new
 
     writing = command("write", write, "key", "id")
-    writing.add_argument("file", nargs="?", default="-", help="the JSON text (default: standard input)")
+    writing.add_argument(
+        "file", metavar="FILE", nargs="?", default="-", help="the JSON text (default: standard input)"
+    )
     condition = writing.add_mutually_exclusive_group()
     condition.add_argument("--if-version", metavar="VERSION", help="only if it still has this version")
     condition.add_argument("--if-absent", action="store_true", help="only if it does not exist")
@@ -66,7 +69,7 @@ def write(
     if file == "-" and sys.stdin.isatty():
         note("Type the record, then Ctrl-D.")
     data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    with counterfoil.open(location, tenant=tenant) as store:
+    with open_or_create(location, tenant) as store:
         written = store.conversations.write(key, id, data, if_version=if_version, if_absent=if_absent)
     if as_json:
         print_json({**_described(written), "trimmed": written.trimmed})
@@ -82,7 +85,7 @@ def read(key: str, id: str, tenant: str, location: str | None, as_json: bool) ->
     Examples:
       counterfoil conversations read doc:report-7 chat-1 > chat.json
     """
-    with counterfoil.open(location, tenant=tenant) as store:
+    with open_or_create(location, tenant) as store:
         record = store.conversations.get(key, id)
     text = record.text or ""
     if as_json:
@@ -99,7 +102,7 @@ def list_records(key: str, tenant: str, location: str | None, as_json: bool) -> 
     Examples:
       counterfoil conversations list doc:report-7 --json
     """
-    with counterfoil.open(location, tenant=tenant) as store:
+    with open_or_create(location, tenant) as store:
         records = store.conversations.list(key)
     if as_json:
         print_json([_described(record) for record in records])
@@ -116,7 +119,7 @@ def keys(tenant: str, location: str | None, as_json: bool) -> None:
     Examples:
       counterfoil conversations keys --tenant acme
     """
-    with counterfoil.open(location, tenant=tenant) as store:
+    with open_or_create(location, tenant) as store:
         found = store.conversations.keys()
     if as_json:
         print_json(found)
@@ -132,7 +135,7 @@ def delete(key: str, id: str, tenant: str, location: str | None, as_json: bool) 
     Examples:
       counterfoil conversations delete doc:report-7 chat-1
     """
-    with counterfoil.open(location, tenant=tenant) as store:
+    with open_or_create(location, tenant) as store:
         existed = store.conversations.delete(key, id)
     if as_json:
         print_json({"deleted": existed})
@@ -146,7 +149,7 @@ def purge(key: str, only: list[str] | None, tenant: str, location: str | None, a
     Examples:
       counterfoil conversations purge doc:report-7 --only chat-1 chat-2
     """
-    with counterfoil.open(location, tenant=tenant) as store:
+    with open_or_create(location, tenant) as store:
         removed = store.conversations.purge(key, only)
     if as_json:
         print_json({"removed": removed})
@@ -164,7 +167,7 @@ def change_settings(
     Examples:
       counterfoil conversations configure --cap 20
     """
-    with counterfoil.open(location, tenant=tenant) as store:
+    with open_or_create(location, tenant) as store:
         settings = store.conversations.configure(enabled=enabled, cap=cap)
     if as_json:
         print_json(asdict(settings))

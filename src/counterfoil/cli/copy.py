@@ -9,9 +9,8 @@ Examples:
   counterfoil copy --store ./store postgresql://agents@db.example.com/agents --to-artifacts s3://bucket/agents
 """
 
-from dataclasses import asdict
-
-from counterfoil.cli._output import counted, one_line, print_json, progress, say
+from counterfoil.cli._checks import print_check
+from counterfoil.cli._output import progress
 from counterfoil.cli._parser import Parser
 from counterfoil.cli._stores import open_existing
 
@@ -29,12 +28,5 @@ def configure(parser: Parser) -> None:
 def copy(target: str, to_artifacts: str | None, location: str | None, as_json: bool) -> int:
     with open_existing(location, "default") as store, progress("Copying and verifying") as advance:
         report = store.copy(target, artifacts=to_artifacts, progress=advance)
-    if as_json:
-        print_json({"ok": not report.problems, **asdict(report)})
-    else:
-        for problem in report.problems:
-            say(one_line(problem), style="red")
-        copied = (counted(getattr(report, f"{noun}s"), noun) for noun in ("session", "event", "artifact"))
-        verdict = counted(len(report.problems), "problem") if report.problems else "verified"
-        say(f"Copied {', '.join(copied)}: {verdict}. Set COUNTERFOIL_STORE to the new URL everywhere.")
-    return 1 if report.problems else 0
+    sentence = "Copied {amounts}: {verdict}. Set COUNTERFOIL_STORE to the new URL everywhere."
+    return print_check(report, sentence, "verified", as_json=as_json)

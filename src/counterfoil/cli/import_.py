@@ -9,10 +9,12 @@ Examples:
   counterfoil export fix-login --store ./old | counterfoil import - --session fix-login
 """
 
-from counterfoil import open as open_store
-from counterfoil.cli._files import add_format, source
+from counterfoil import Limits
+from counterfoil.cli import _limits
+from counterfoil.cli._files import add_format, naming_the_flag, source
 from counterfoil.cli._output import counted, note, one_line, print_json, progress, say
 from counterfoil.cli._parser import Parser
+from counterfoil.cli._stores import open_or_create
 
 _LINES_SHOWN = 5
 
@@ -21,14 +23,25 @@ def configure(parser: Parser) -> None:
     parser.add_argument("file", metavar="FILE", help="JSON or JSON Lines; - for standard input")
     parser.add_argument("--session", metavar="NAME", help="the new session (default: the file's name)")
     add_format(parser)
+    _limits.add_flag(parser, "session_bytes or json_depth")
     parser.takes_tenant()
     parser.runs(import_)
 
 
 def import_(
-    file: str, session: str | None, format: str | None, tenant: str, location: str | None, as_json: bool
+    file: str,
+    session: str | None,
+    format: str | None,
+    limits: Limits,
+    tenant: str,
+    location: str | None,
+    as_json: bool,
 ) -> None:
-    with open_store(location, tenant=tenant) as store, progress("Importing") as advance:
+    with (
+        open_or_create(location, tenant, limits) as store,
+        naming_the_flag(),
+        progress("Importing") as advance,
+    ):
         report = store.import_(source(file), name=session, format=format, progress=advance)
     if as_json:
         print_json(report)

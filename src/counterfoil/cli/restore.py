@@ -11,11 +11,13 @@ Examples:
 import warnings
 from typing import Any
 
-from counterfoil import open as open_store
-from counterfoil.cli._files import source
+from counterfoil import Limits
+from counterfoil.cli import _limits
+from counterfoil.cli._files import naming_the_flag, source
 from counterfoil.cli._mounts import add_mounts
 from counterfoil.cli._output import counted, note, one_line, print_json, progress, say
 from counterfoil.cli._parser import Parser
+from counterfoil.cli._stores import open_or_create
 
 
 def configure(parser: Parser) -> None:
@@ -28,14 +30,17 @@ def configure(parser: Parser) -> None:
         default="strict",
         help="what its first use does about files that have changed (default: strict)",
     )
+    _limits.add_flag(parser, "snapshot_bytes or session_bytes")
     parser.takes_tenant()
     parser.runs(restore)
 
 
-def restore(file: str, mounts: Any, tenant: str, location: str | None, as_json: bool, **how: Any) -> None:
-    with open_store(location, tenant=tenant) as store, warnings.catch_warnings(record=True) as raised:
+def restore(
+    file: str, mounts: Any, limits: Limits, tenant: str, location: str | None, as_json: bool, **how: Any
+) -> None:
+    with open_or_create(location, tenant, limits) as store, warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", UserWarning)
-        with progress("Restoring") as advance:
+        with naming_the_flag(), progress("Restoring") as advance:
             session = store.restore(source(file), mounts=mounts or None, progress=advance, **how)
         position = session.position
     cautions = [str(each.message) for each in raised if each.category is UserWarning]

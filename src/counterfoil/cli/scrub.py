@@ -25,7 +25,7 @@ from counterfoil.cli._stores import open_existing
 
 def configure(parser: Parser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="say where the secret is, and change nothing")
-    parser.add_argument("--tenant", metavar="NAME", help="only this tenant's part (default: every tenant's)")
+    parser.takes_tenant(or_all=True)
     parser.runs(scrub)
 
 

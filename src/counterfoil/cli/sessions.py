@@ -8,9 +8,9 @@ Examples:
 from collections import Counter
 from dataclasses import asdict
 
-import counterfoil
 from counterfoil.cli._output import counted, note, print_json, print_table
 from counterfoil.cli._parser import Parser, whole_number
+from counterfoil.cli._stores import open_or_create
 
 
 def configure(parser: Parser) -> None:
@@ -21,7 +21,7 @@ def configure(parser: Parser) -> None:
 
 
 def sessions(text: str, limit: int | None, tenant: str, location: str | None, as_json: bool) -> None:
-    with counterfoil.open(location, tenant=tenant) as store:
+    with open_or_create(location, tenant) as store:
         found = [info for info in store.sessions() if text.casefold() in info.name.casefold()][:limit]
         unknown = Counter(call.session for call in store.calls(status="unknown"))
         if as_json:

@@ -17,11 +17,14 @@ import counterfoil
 from counterfoil.cli._output import local_time, note, print_json, print_table, say
 from counterfoil.cli._parser import Parser
 from counterfoil.cli._spans import span
+from counterfoil.cli._stores import open_existing, open_or_create
 
 
 def configure(parser: Parser) -> None:
     new = parser.subcommand("create", create)
-    new.add_argument("--role", choices=("agent", "owner"), default="agent", help="(default: agent)")
+    new.add_argument(
+        "--role", choices=("agent", "owner"), default="agent", help="whose it is (default: agent)"
+    )
     new.add_argument("--label", metavar="TEXT", help="what the token is for")
     new.add_argument(
         "--lifetime", type=span, metavar="SPAN", help="such as 90m, 12h or 30d (default: no end)"
@@ -29,9 +32,9 @@ def configure(parser: Parser) -> None:
     new.takes_tenant()
     listing = parser.subcommand("list", list_tokens)
     ending = parser.subcommand("revoke", revoke)
-    ending.add_argument("id", help="the token's id, or the whole token")
+    ending.add_argument("id", metavar="ID", help="the token's id, or the whole token")
     for command in (listing, ending):
-        command.add_argument("--tenant", metavar="NAME", help="only this tenant's (default: every tenant's)")
+        command.takes_tenant(or_all=True)
 
 
 def create(
@@ -47,7 +50,7 @@ def create(
     Examples:
       TOKEN=$(counterfoil token create --role owner --tenant acme)
     """
-    with counterfoil.open(location, tenant=tenant) as store:
+    with open_or_create(location, tenant) as store:
         token = store.tokens.create(role, label=label, lifetime=lifetime)
     if as_json:
         print_json({"token": token.secret, **_described(token)})
@@ -63,7 +66,7 @@ def list_tokens(tenant: str | None, location: str | None, as_json: bool) -> None
     Examples:
       counterfoil token list --tenant acme
     """
-    with counterfoil.open(location, tenant=tenant or "default") as store:
+    with open_or_create(location, tenant or "default") as store:
         tokens = [_described(token) for token in store.tokens.list(all_tenants=not tenant)]
     columns = ("id", "tenant", "role", "state", "created", "expires", "label")
     if as_json:
@@ -82,10 +85,10 @@ def revoke(id: str, tenant: str | None, location: str | None, as_json: bool) -> 
     """
     id = id.strip()
     if not tenant:
-        with counterfoil.open(location) as store:
+        with open_existing(location, "default") as store:
             tokens = store.tokens.list(all_tenants=True)
         tenant = next((token.tenant for token in tokens if token.id in id.split("_")), "default")
-    with counterfoil.open(location, tenant=tenant) as store:
+    with open_existing(location, tenant) as store:
         revoked = store.tokens.revoke(id)
     if as_json:
         print_json({"revoked": revoked})

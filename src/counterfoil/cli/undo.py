@@ -13,7 +13,7 @@ from typing import Any
 
 from counterfoil import Session
 from counterfoil.cli._mounts import add_mounts
-from counterfoil.cli._output import print_json, print_table, say
+from counterfoil.cli._output import note, print_json, print_table, say
 from counterfoil.cli._parser import Parser
 from counterfoil.cli._stores import open_existing
 
@@ -58,6 +58,8 @@ def _list(session: Session, as_json: bool) -> None:
     receipts = session.receipts()
     if as_json:
         return print_json(receipts)
+    if not receipts:
+        return note("This session has made no edits.")
     rows = [
         (each.id, each.at, "undone" if each.undone else "stands", each.summary.partition("\n")[0])
         for each in receipts

@@ -1,7 +1,7 @@
 """Verifying a store, or a tenant's part: every checksum, every reference, and that the indexes agree."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
@@ -14,9 +14,9 @@ from counterfoil.db.scratch import Scratch
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger import index, records
 from counterfoil.ledger.sessions import Ledger
+from counterfoil.upkeep.progress import EVENT_BYTES, Gauge, Progress
 
 _PAGE = 200
-_BYTES_PER_EVENT = 16 * 1024  # so many bytes of an artifact take about as long to verify as one event
 
 
 @dataclass(kw_only=True)
@@ -29,39 +29,23 @@ class CheckReport:
     problems: list[str] = field(default_factory=list)
 
 
-class _Work:
-    """Tells `progress` how much is verified, in bytes, with each event counted as some."""
-
-    def __init__(self, ledgers: list[Ledger], progress: Callable[[int, int], None] | None) -> None:
-        self._ledgers, self._progress = ledgers, progress
-        self._done = self._total = 0
-
-    def advance(self, size_bytes: int) -> None:
-        if self._progress:
-            self._total = self._total or max(sum(map(self._measure, self._ledgers)), 1)
-            self._done = min(self._done + size_bytes, self._total)  # writers may have added more
-            self._progress(self._done, self._total)
-
-    @staticmethod
-    def _measure(ledger: Ledger) -> int:
-        with ledger.db.read() as tx:
-            ((events, size_bytes),) = tx.all(
-                "SELECT (SELECT SUM(head) FROM sessions WHERE tenant = ?), (SELECT SUM(size_bytes)"
-                " FROM bodies WHERE id IN (SELECT body FROM artifacts WHERE tenant = ?))",
-                *(ledger.tenant, ledger.tenant),
-            )
-        return int(events or 0) * _BYTES_PER_EVENT + int(size_bytes or 0)
+def _work(ledger: Ledger) -> int:
+    with ledger.db.read() as tx:
+        ((events, size_bytes),) = tx.all(
+            "SELECT (SELECT SUM(head) FROM sessions WHERE tenant = ?), (SELECT SUM(size_bytes)"
+            " FROM bodies WHERE id IN (SELECT body FROM artifacts WHERE tenant = ?))",
+            *(ledger.tenant, ledger.tenant),
+        )
+    return int(events or 0) * EVENT_BYTES + int(size_bytes or 0)
 
 
-def check(
-    ledger: Ledger, progress: Callable[[int, int], None] | None = None, *, all_tenants: bool = False
-) -> CheckReport:
+def check(ledger: Ledger, progress: Progress | None = None, *, all_tenants: bool = False) -> CheckReport:
     report, ledgers = CheckReport(), [ledger]
     with _noting_damage(report):
         report.problems += [f"database: {problem}" for problem in ledger.db.problems()]
     with _noting_damage(report):
         ledgers = ledger.of_every_tenant() if all_tenants else ledgers
-    work = _Work(ledgers, progress)
+    work = Gauge(progress, lambda: sum(map(_work, ledgers)))
     for each in ledgers:
         first = len(report.problems)
         with _noting_damage(report):
@@ -107,7 +91,7 @@ def _check_conversations(ledger: Ledger, report: CheckReport) -> None:
         report.problems.append(f"conversation {id} under {key}: it fails its checksum")
 
 
-def _check_sessions(ledger: Ledger, report: CheckReport, work: _Work) -> None:
+def _check_sessions(ledger: Ledger, report: CheckReport, work: Gauge) -> None:
     with closing(Scratch()) as scratch:
         for session_id, name in _sessions(ledger):
             scratch.run("BEGIN")
@@ -121,7 +105,7 @@ def _check_sessions(ledger: Ledger, report: CheckReport, work: _Work) -> None:
 
 
 def _session_problems(
-    tx: Transaction, scratch: Transaction, tenant: str, session_id: int, head: int, work: _Work
+    tx: Transaction, scratch: Transaction, tenant: str, session_id: int, head: int, work: Gauge
 ) -> Iterator[str]:
     handles: dict[str, int] = {}
     is_whole, timeline = True, Timeline()
@@ -146,7 +130,7 @@ def _session_problems(
             yield f"the index of {table} disagrees with the events; `counterfoil check --reindex` rebuilds it"
 
 
-def _events(tx: Transaction, session_id: int, head: int, work: _Work) -> Iterator[records.Record | str]:
+def _events(tx: Transaction, session_id: int, head: int, work: Gauge) -> Iterator[records.Record | str]:
     """Each event, or what is wrong in its place."""
     last = 0
     while rows := tx.all(
@@ -162,7 +146,7 @@ def _events(tx: Transaction, session_id: int, head: int, work: _Work) -> Iterato
                 yield records.decode(*row)
             except CounterfoilError:
                 yield f"event {last} fails its checksum"
-        work.advance(len(rows) * _BYTES_PER_EVENT)
+        work.advance(len(rows) * EVENT_BYTES)
     if last < head:
         yield _missing(last + 1, head)
     elif last > head:
@@ -173,7 +157,7 @@ def _missing(first: int, last: int) -> str:
     return f"event {first} is missing" if first == last else f"events {first} to {last} are missing"
 
 
-def _check_artifacts(ledger: Ledger, report: CheckReport, work: _Work) -> None:
+def _check_artifacts(ledger: Ledger, report: CheckReport, work: Gauge) -> None:
     verdicts: dict[int, str | None] = {}  # by body, since handles share bodies
     last = ""
     while True:
@@ -189,7 +173,7 @@ def _check_artifacts(ledger: Ledger, report: CheckReport, work: _Work) -> None:
 
 
 def _artifact_problem(
-    ledger: Ledger, handle: str, verdicts: dict[int, str | None], work: _Work
+    ledger: Ledger, handle: str, verdicts: dict[int, str | None], work: Gauge
 ) -> str | None:
     try:
         _, body = ledger.catalog.open(handle)
@@ -202,7 +186,7 @@ def _artifact_problem(
         return None if error.code in ("deleted", "not_found") else error.message
 
 
-def _body_problem(body: StoredBody, work: _Work) -> str | None:
+def _body_problem(body: StoredBody, work: Gauge) -> str | None:
     hashed = hashlib.sha256()
     try:
         for piece in body.stream():

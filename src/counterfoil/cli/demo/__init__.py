@@ -23,7 +23,7 @@ from counterfoil.cli.demo._stage import Stage
 
 
 def configure(parser: Parser) -> None:
-    parser.runs(demo, reports=False)
+    parser.runs(demo, reports=False, default_store="a new temporary directory")
 
 
 def demo(location: str | None) -> None:
