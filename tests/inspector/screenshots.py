@@ -22,7 +22,7 @@ TALLEST = 2_400
 
 # The elements that stick out of the window, or whose text is cut off without an ellipsis to say so.
 SPILLS = """() => [...document.querySelectorAll("main *, header *")].filter((element) => {
-    if (element.closest("svg, option") || !element.checkVisibility()) return false;
+    if (element.closest("svg, option, .gist mark") || !element.checkVisibility()) return false;
     const style = getComputedStyle(element);
     if (element.matches("input, textarea")) {
         const pen = Object.assign(new OffscreenCanvas(1, 1).getContext("2d"), {
@@ -56,11 +56,13 @@ def pages(location, picture):
         "sessions": ("/", {}),
         "timeline": ("/timeline", RUN),
         "timeline-end": ("/timeline", {**RUN, "until": "end"}),
+        "timeline-search": ("/timeline", {**RUN, "q": "invoice"}),
         "timeline-replays": ("/timeline", {"session": "demo-kill"}),
         "event": ("/event", {**RUN, "at": call}),
         "view": ("/view", {**RUN, "step": 25, "from": 34}),
         "view-start": ("/view", {**RUN, "step": 3}),
         "cost": ("/cost", RUN),
+        "cost-priced": ("/cost", {**RUN, "price": 3}),
         "artifacts": ("/artifacts", RUN),
         "artifacts-search": ("/artifacts", {**RUN, "q": "pepper mill"}),
         "all-artifacts": ("/artifacts", {}),

@@ -16,6 +16,7 @@ from counterfoil import Policy
 from counterfoil.web.inspector import diffs
 from counterfoil.web.inspector.app import ROUTES
 from tests.support.chat import asks, result, says, user
+from tests.support.dialects import reply
 from tests.support.inspector import serving
 from tests.support.recall import numbered_log
 from tests.support.unknown import cut_off
@@ -46,8 +47,8 @@ def busy_session(store, directory):
     session.add(user(ODD))
     for n in range(12):
         session.view()
-        reply = {**asks(("a", "read", {"n": n, ODD: float("nan")})), "content": "thoughts " * 150}
-        session.add(reply, result("a", numbered_log(3_000 if n == 11 else 100)))
+        asking = {**asks(("a", "read", {"n": n, ODD: float("nan")})), "content": "thoughts " * 150}
+        session.add(asking, result("a", numbered_log(3_000 if n == 11 else 100)))
     session.add(says("Done."))
     session.call("send", lambda: {ODD: b"\xff"}, key="once")
     session.call("send", pytest.fail, key="once")
@@ -96,7 +97,7 @@ def test_sessions_that_need_attention_come_first_and_paging_misses_none(owner, s
         pages = list(follow(owner, "/?q=LISTED-", "next"))
         attempt.complete("done")
     assert len(pages) == 3
-    assert re.findall("<b>(listed-.*?)</b>", "".join(pages)) == [
+    assert re.findall(r"session=(listed-\w+)", "".join(pages)) == [
         "listed-stuck",
         "listed-running",
         *names[::-1],
@@ -226,6 +227,51 @@ def test_a_bad_address_gets_a_page_that_says_what_is_wrong(owner, store, address
     address = address.replace("=S", f"={store.session('empty').name}")
     reply = owner.get(address.replace("=H", f"={store.artifacts.put('a').handle}"), follow_redirects=True)
     assert (reply.status_code, words in reply.text) == (status, True)
+
+
+def test_each_decision_to_prune_is_one_whole_row(owner, store):
+    session = store.session("pruned-twice", policy=Policy(prune_over_tokens=10, keep_turns=1))
+    for steps in (71, 3):
+        for n in range(steps):
+            session.add(asks(("a", "read", {"n": session.position})), result("a", f"{n} " * 300))
+        session.view()
+    page = owner.get("/timeline?session=pruned-twice&show=pruning").text
+    assert re.findall(r"(\d+) results left", page) == ["70", "3"]
+
+
+def test_a_filtered_timeline_shows_each_match_however_deep_it_lies(owner, session):
+    deep = "hay " * 2_000 + "<Needle>"
+    session.add(user(deep), asks(("a", "read", {})), result("a", deep))
+    page = owner.get("/timeline", params={"session": session.name, "q": "<needle"}).text
+    assert page.count("<mark>&lt;Needle</mark>") == 2
+
+
+def test_every_item_of_a_reply_leads_to_the_request_that_it_answered(owner, store):
+    session = store.session("several-items", format="openai-responses")
+    thought = {"type": "reasoning", "id": "rs", "summary": [{"type": "summary_text", "text": "Hm."}]}
+    session.add(user("Go."), thought, *reply(session.format, text="Done."))
+    found = [link for link in links(owner.get("/timeline?session=several-items").text) if "reply=" in link]
+    assert ["Step 1 of 1" in owner.get(link).text for link in found] == [True, True]
+
+
+def test_a_session_is_named_and_found_by_what_the_user_asked_and_not_by_the_hosts_words(owner, store):
+    from_host = user("<command-name>/context</command-name>\n<command-args>\x1b[?2026h</command-args>")
+    store.session("3f2a").add(
+        from_host, user("/mode"), user("<uploaded_files>a</uploaded_files> Fix the kiln.")
+    )
+    store.session("3f2a").add(user("<my_words>And glaze.</my_words>"))
+    assert ">Fix the <mark>kiln</mark>.<" in owner.get("/?q=KILN").text
+    page = owner.get("/timeline?session=3f2a").text
+    assert page.count("from the host") == 1 and "2026h" not in page
+
+
+def test_the_chart_has_the_providers_own_count_where_one_was_reported(owner, store):
+    session = store.session("reported", format="anthropic")
+    session.add(user("Go."), says("Done."))
+    assert 'polyline class="reported"' not in owner.get("/cost?session=reported").text
+    session.add(user("More."), says("Done.") | {"usage": {"input_tokens": 47_123}})
+    page = owner.get("/cost?session=reported").text
+    assert 'polyline class="reported"' in page and "<td>47,123</td>" in page
 
 
 def test_a_damaged_session_is_reported_and_does_not_hide_the_others(owner, store, home):

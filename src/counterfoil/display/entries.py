@@ -47,6 +47,16 @@ class Entry:
     def summary(self) -> str:
         return assignments(self.fields)
 
+    @property
+    def searchable(self) -> str:
+        return "\n".join((self.title, self.summary, self.text, self.key or "", *self.handles))
+
+    @property
+    def is_from_host(self) -> bool:
+        """Whether it is a user's message that the host wrote."""
+        is_text = self.title == "user" and all(part.kind == "text" for part in self.parts)
+        return self.kind == "message" and is_text and bool(self.text) and not messages.own_words(self.text)
+
 
 class Entries:
     def __init__(self, store: Store, session: Session) -> None:

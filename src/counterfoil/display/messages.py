@@ -8,6 +8,11 @@ from typing import Any, Literal, NamedTuple
 from counterfoil.display.words import as_json, assignments, spelled
 
 _RASTER = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
+# What hosts such as Claude Code and Codex say in the user's name. Other tags may be the user's own.
+_HOSTS_TAGS = r"(?:local-)?command-\w+|system-reminder|ide_\w+|environment_context|uploaded_files"
+_FROM_THE_HOST = re.compile(
+    rf"(?:\s*<({_HOSTS_TAGS})>.*?</\1>|\s*Caveat: The messages below were generated[^\n]*)*+", re.DOTALL
+)
 
 
 class Part(NamedTuple):
@@ -22,6 +27,11 @@ def speaker(message: dict[str, Any]) -> str:
     if kind.endswith("_output") or (isinstance(content, list) and content and all(map(_is_result, content))):
         return "tool"
     return str(message.get("role") or "assistant")
+
+
+def own_words(text: str) -> str:
+    """A user's message, less what the host put before it."""
+    return _FROM_THE_HOST.sub("", text, count=1).strip()
 
 
 def _is_result(block: Any) -> bool:

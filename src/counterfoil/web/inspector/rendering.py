@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 from counterfoil.display import words
 
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+_TERMINAL_CODES = re.compile(r"\x1b\[\??[0-9;]*[A-HJKhlm]")  # colours, the cursor, and modes
 _JSON_TOKEN = re.compile(
     r'(?P<key>"(?:[^"\\]|\\.)*+"(?=:))|(?P<string>"(?:[^"\\]|\\.)*+"?)'
     r"|(?P<number>-?[0-9][0-9.eE+-]*)|(?P<literal>true|false|null)"
@@ -30,7 +30,7 @@ def url(path: str, /, **parameters: object) -> str:
 
 
 def _readable(text: str) -> str:
-    return words.harmless(_COLOURS.sub("", text))
+    return words.harmless(_TERMINAL_CODES.sub("", text))
 
 
 def _finalize(value: Any) -> Any:
@@ -65,6 +65,13 @@ def _marked(text: str, found: str) -> Markup:
     if not (found := _readable(found)):
         return escape(_readable(text))
     return _wrapped(text, re.compile(re.escape(found), re.IGNORECASE), Markup("<mark>{text}</mark>"))
+
+
+def _around(text: str, found: str, most: int) -> str:
+    """On one line, from just before the first match."""
+    match = re.search(re.escape(found), text, re.IGNORECASE)
+    start = max(match.start() - most // 4, 0) if match else 0
+    return ("…" if start else "") + words.gist(text[start:], most)
 
 
 def _opening(text: str, most: int) -> str:
@@ -112,6 +119,7 @@ _environment = jinja2.Environment(
 _environment.globals["url"] = url
 _environment.filters |= {
     "ago": _ago,
+    "around": _around,
     "brief": _brief,
     "clock": lambda moment: f"{moment.astimezone():%H:%M:%S}",
     "coloured": _coloured,
@@ -120,7 +128,7 @@ _environment.filters |= {
     "counted": words.counted,
     "day": lambda moment: f"{(local := moment.astimezone()):%A}, {local.day} {local:%B %Y}",
     "duration": words.duration,
-    "gist": words.gist,
+    "gist": lambda text, most: words.gist(_TERMINAL_CODES.sub("", text[: 8 * most]), most),
     "json": lambda value: words.as_json(value, indent=2),
     "linked": _linked,
     "marked": _marked,

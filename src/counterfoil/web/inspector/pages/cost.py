@@ -1,6 +1,7 @@
 """The size of each request and what the run cost, with and without pruning."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -13,23 +14,34 @@ _POINTS = 120
 
 
 class _Chart(NamedTuple):
-    """Two lines in a square of 100, with round numbers for the grid."""
+    """Lines in a square of 100, with round numbers for the grid."""
 
-    pruned: str
-    unpruned: str
+    lines: dict[str, str]
     ticks: list[float]
 
 
 def cost(visit: Visit) -> Response:
     steps = visit.session.steps()
     points = [(index + 1, steps[index]) for index in sampled(len(steps), _POINTS)]
+    price = _price(visit.text("price"))
+    rate = 1 if price is None else price / 1e6
+    sizes = {
+        "unpruned": [(number, step.unpruned_tokens) for number, step in points],
+        "reported": [(number, step.reported_tokens) for number, step in points if step.reported_tokens],
+        "sent": [(number, step.tokens) for number, step in points],
+    }
+    costs = {
+        "unpruned": [(number, rate * step.total_unpruned_cost) for number, step in points],
+        "sent": [(number, rate * step.total_cost) for number, step in points],
+    }
     return visit.session_page(
         "cost",
         count=len(steps),
         points=points,
-        price=_price(visit.text("price")),
-        sizes=_chart([(step.tokens, step.unpruned_tokens) for _, step in points]),
-        costs=_chart([(step.total_cost, step.total_unpruned_cost) for _, step in points]),
+        price=price,
+        sizes=_chart(sizes, len(steps), least=5),
+        costs=_chart(costs, len(steps), least=5 if price is None else 0.05),
+        labels=_labels(len(steps)),
     )
 
 
@@ -43,17 +55,30 @@ def _price(text: str) -> float | None:
     raise CounterfoilError("invalid_input", f"A price is a number such as 2.50, not {text[:40]!a}.")
 
 
-def _chart(pairs: list[tuple[float, float]]) -> _Chart:
-    pairs = pairs * 2 if len(pairs) == 1 else pairs
-    highest = max([5, *map(max, pairs)])
-    power = 10 ** math.floor(math.log10(highest / 5))
-    tick = next(power * round for round in (1, 2, 2.5, 5, 10) if 5 * power * round >= highest)
+def _chart(series: Mapping[str, Sequence[tuple[int, float]]], steps: int, least: float) -> _Chart:
+    """Each series is of step numbers and values. The unpruned one is left out if it is the same as sent."""
+    highest = max([least, *(value for points in series.values() for _, value in points)])
+    tick = _round_fifth(highest)
     ticks = [tick * n for n in range(math.ceil(highest / tick) + 1)]
 
-    def line(side: int) -> str:
-        spots = (
-            (100 * n / (len(pairs) - 1), 100 - 100 * pair[side] / ticks[-1]) for n, pair in enumerate(pairs)
-        )
+    def line(points: Sequence[tuple[int, float]]) -> str:
+        points = [*points, (2, points[0][1])] if steps == 1 else points
+        spots = ((100 * (n - 1) / max(steps - 1, 1), 100 - 100 * value / ticks[-1]) for n, value in points)
         return " ".join(f"{x:.2f},{y:.2f}" for x, y in spots)
 
-    return _Chart(line(0), line(1), ticks)
+    lines = {name: line(points) for name, points in series.items() if points}
+    if series["unpruned"] == series["sent"]:
+        lines.pop("unpruned", None)
+    return _Chart(lines, ticks)
+
+
+def _labels(steps: int) -> list[int]:
+    """Round step numbers that keep clear of the first and the last."""
+    tick = int(_round_fifth(max(steps, 5)))
+    return [number for number in range(tick, steps, tick) if 0.18 < (number - 1) / (steps - 1) < 0.84]
+
+
+def _round_fifth(whole: float) -> float:
+    """The least round number of which five cover the whole."""
+    power: float = 10 ** math.floor(math.log10(whole / 5))
+    return next(power * round for round in (1, 2, 5, 10) if 5 * power * round >= whole)

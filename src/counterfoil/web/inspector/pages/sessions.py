@@ -1,5 +1,6 @@
 """The list of sessions, and the mark by which an open page learns that it is out of date."""
 
+import re
 from collections import Counter
 
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
@@ -12,15 +13,21 @@ from counterfoil.web.inspector.visits import Visit
 
 _PAGE = 25
 _OPENING_EVENTS = 12
-_FROM_THE_HOST = ("<", "Caveat: The messages below")  # what Claude Code and Codex say in the user's name
+_SEARCHED_SUBJECTS = 500  # each takes a read of its session
+_COMMAND = re.compile(r"/[\w:-]+")
 _ATTENTION = ("unknown", "suspended", "running")
 
 
 def listing(visit: Visit) -> Response:
     text = visit.text("q").strip()
     mark, everything = current_mark(visit), visit.store.sessions()
-    found = [info for info in everything if text.casefold() in info.name.casefold()]
-    if not found and HANDLE.fullmatch(text):
+    found = [
+        info
+        for number, info in enumerate(everything)
+        if text.casefold() in info.name.casefold()
+        or (number < _SEARCHED_SUBJECTS and text.casefold() in _subject(visit, info.name).casefold())
+    ]
+    if HANDLE.fullmatch(text) and not any(text in info.name for info in found):
         return RedirectResponse(url("/artifact", handle=text), 303)
     counts = {
         state: Counter(call.session for call in visit.store.calls(status=state)) for state in _ATTENTION
@@ -40,8 +47,8 @@ def _subject(visit: Visit, name: str) -> str:
         return error.message
     for event in events:
         if event.kind == "message" and messages.speaker(event.data["message"]) == "user":
-            text = messages.as_text(messages.parts(event.data["message"]))
-            if not text.startswith(_FROM_THE_HOST):
+            text = messages.own_words(messages.as_text(messages.parts(event.data["message"])))
+            if text and not _COMMAND.fullmatch(text):
                 return text
     tools = dict.fromkeys(event.data["tool"] for event in events if event.kind == "intent")
     return f"Calls {', '.join(tools)}" if tools else ""

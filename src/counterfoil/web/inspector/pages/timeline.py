@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from itertools import groupby
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -12,7 +11,7 @@ from counterfoil.display.entries import Entries, Entry, readable
 from counterfoil.web.inspector.pages.sessions import current_mark
 from counterfoil.web.inspector.visits import Visit
 
-_ROWS = 60
+_ROWS, _MOST_ENTRIES = 60, 400
 _FIRST_WINDOW, _LARGEST_WINDOW = 160, 2_000
 _SEARCH_SECONDS = 2
 _BEFORE_FOCUS = 12
@@ -31,7 +30,7 @@ FILTERS: dict[str, Callable[[Entry], bool]] = {
 class _Found(NamedTuple):
     """All the wanted rows past position `after`, up to and including `until`."""
 
-    entries: list[Entry]
+    rows: list[list[Entry]]
     after: int
     until: int
 
@@ -43,7 +42,7 @@ def timeline(visit: Visit) -> Response:
         raise CounterfoilError("invalid_input", f"`show` is one of {', '.join(FILTERS)}.")
 
     def is_wanted(entry: Entry) -> bool:
-        return FILTERS[kind](entry) and (not text or text in _searchable(entry))
+        return FILTERS[kind](entry) and (not text or text in entry.searchable.casefold())
 
     entries = Entries(visit.store, visit.session)
     if visit.text("until"):
@@ -53,33 +52,44 @@ def timeline(visit: Visit) -> Response:
         focus = visit.number("at")
         after = max(focus - _BEFORE_FOCUS, 0) if focus else visit.number("after") or 0
         found = _forwards(entries, is_wanted, min(after, end), end)
-    # One decision to prune makes many transitions, which read best as one row.
-    runs = groupby(found.entries, lambda entry: entry.kind == "transition" or -entry.position)
-    groups = [list(run) for _, run in runs]
-    return visit.session_page("timeline", groups=groups, found=found, end=end, filters=FILTERS, mark=mark)
+    return visit.session_page("timeline", found=found, end=end, filters=FILTERS, mark=mark)
 
 
-def _searchable(entry: Entry) -> str:
-    return "\n".join((entry.title, entry.summary, entry.text, entry.key or "", *entry.handles)).casefold()
+def _as_rows(entries: list[Entry]) -> list[list[Entry]]:
+    """One decision to prune makes a run of transitions, which reads best as one row."""
+    rows: list[list[Entry]] = []
+    for entry in entries:
+        last = rows[-1][-1] if rows else None
+        if last and last.kind == entry.kind == "transition" and last.position + 1 == entry.position:
+            rows[-1].append(entry)
+        else:
+            rows.append([entry])
+    return rows
+
+
+def _has_room(found: list[Entry], deadline: float) -> bool:
+    return len(found) < _MOST_ENTRIES and len(_as_rows(found)) <= _ROWS and time.monotonic() < deadline
 
 
 def _forwards(entries: Entries, is_wanted: Callable[[Entry], bool], after: int, end: int) -> _Found:
-    rows: list[Entry] = []
+    found: list[Entry] = []
     until, window, deadline = after, _FIRST_WINDOW, time.monotonic() + _SEARCH_SECONDS
-    while until < end and len(rows) <= _ROWS and time.monotonic() < deadline:
-        rows += filter(is_wanted, entries.between(until, until := min(until + window, end)))
+    while until < end and _has_room(found, deadline):
+        found += filter(is_wanted, entries.between(until, until := min(until + window, end)))
         window = min(2 * window, _LARGEST_WINDOW)
-    return _Found(rows[:_ROWS], after, rows[_ROWS].position - 1 if len(rows) > _ROWS else until)
+    rows = _as_rows(found)
+    return _Found(rows[:_ROWS], after, rows[_ROWS][0].position - 1 if len(rows) > _ROWS else until)
 
 
 def _backwards(entries: Entries, is_wanted: Callable[[Entry], bool], until: int) -> _Found:
-    rows: list[Entry] = []
+    found: list[Entry] = []
     after, window, deadline = until, _FIRST_WINDOW, time.monotonic() + _SEARCH_SECONDS
-    while after > 0 and len(rows) <= _ROWS and time.monotonic() < deadline:
+    while after > 0 and _has_room(found, deadline):
         after, last = max(after - window, 0), after
-        rows[:0] = filter(is_wanted, entries.between(after, last))
+        found[:0] = filter(is_wanted, entries.between(after, last))
         window = min(2 * window, _LARGEST_WINDOW)
-    return _Found(rows[-_ROWS:], rows[-_ROWS - 1].position if len(rows) > _ROWS else after, until)
+    rows = _as_rows(found)
+    return _Found(rows[-_ROWS:], rows[-_ROWS - 1][-1].position if len(rows) > _ROWS else after, until)
 
 
 def event(visit: Visit) -> Response:

@@ -37,6 +37,8 @@ def view(visit: Visit) -> Response:
     number = visit.number("step") or len(steps) + 1
     if (position := visit.number("at")) is not None:  # the first request that held this event
         number = bisect_right(steps, position, key=lambda step: step.position) + 1
+    if (position := visit.number("reply")) is not None:  # in some formats a reply is several events
+        number = max(bisect_right(steps, position, key=lambda step: step.position), 1)
     number = min(number, len(steps) + 1)  # one past the last step is the next request
     step = steps[number - 1] if number <= len(steps) else None
     at = step.position - 1 if step else session.position
