@@ -139,8 +139,9 @@ MIGRATIONS = [
             session BIGINT NOT NULL,
             ref TEXT NOT NULL,
             request {blob},
+            is_key INTEGER NOT NULL,
             PRIMARY KEY (session, name)) {clustered}""",
-        "CREATE INDEX identities_by_name ON identities (name)",
+        "CREATE INDEX identities_of_keys ON identities (name) WHERE is_key = 1",
         """CREATE TABLE open_edits (
             session BIGINT NOT NULL,
             receipt TEXT NOT NULL,

@@ -87,7 +87,8 @@ class Requested(Event, frozen=True, kw_only=True):
     ref: str
     tool: str
     request: bytes  # digest of the tool and all its arguments
-    identities: list[bytes] = []
+    key_digest: bytes | None = None  # an identity across sessions
+    id_digests: list[bytes] = []  # identities within this one
     id: str | None = None
     ask: AskRef | None = None
 

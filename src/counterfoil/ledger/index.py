@@ -40,8 +40,13 @@ _END = """
     WHERE ref = ? AND session = ?"""
 
 _NAME = """
-    INSERT INTO identities VALUES (?, ?, ?, ?)
+    INSERT INTO identities VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (name, session) DO UPDATE SET ref = excluded.ref, request = excluded.request"""
+
+# Given a key's digest and a tenant: the calls that it names, each with its request's digest.
+KEY_HOLDERS = """
+    SELECT ref, request FROM identities i JOIN sessions s ON s.id = i.session
+    WHERE i.name = ? AND i.is_key = 1 AND s.tenant = ?"""
 
 
 def under_id(id: str) -> bytes:
@@ -84,12 +89,14 @@ def rebuild(tx: Transaction, session_id: int, head: int) -> None:
 
 def _name_call(tx: Transaction, session_id: int, event: Event) -> None:
     if isinstance(event, Requested):
-        for name in event.identities:
-            tx.queue(_NAME, name, session_id, event.ref, event.request)
+        if event.key_digest:
+            tx.queue(_NAME, event.key_digest, session_id, event.ref, event.request, 1)
+        for name in event.id_digests:
+            tx.queue(_NAME, name, session_id, event.ref, event.request, 0)
     if isinstance(event, (Outcome, Referred, Answered)) and event.status == "unknown":
-        tx.queue(_NAME, reported(event.ref), session_id, event.ref, None)
+        tx.queue(_NAME, reported(event.ref), session_id, event.ref, None, 0)
     if isinstance(event, Referred) and event.held and event.id:
-        tx.queue(_NAME, held_under(event.id), session_id, event.ref, None)
+        tx.queue(_NAME, held_under(event.id), session_id, event.ref, None, 0)
 
 
 def _move_call(tx: Transaction, session_id: int, record: Record) -> None:

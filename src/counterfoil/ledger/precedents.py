@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from counterfoil.ledger import table
+from counterfoil.ledger import index, table
 from counterfoil.ledger.events import AskRef
 from counterfoil.ledger.journal import Writer
 from counterfoil.ledger.requests import Asked, Request, mismatch
@@ -59,8 +59,7 @@ def _under_its_identity(
     tx = writer.tx
     named: list[tuple[str, str, bytes]] = []
     if request.key_name:
-        sql = "SELECT ref, request FROM identities i JOIN sessions s ON s.id = i.session"
-        found = writer.rare(f"{sql} WHERE i.name = ? AND s.tenant = ?", request.key_name, ledger.tenant)
+        found = writer.rare(index.KEY_HOLDERS, request.key_name, ledger.tenant)
         named += [(f"The key {request.key!r}", ref, made) for ref, made in found]
     if asked and asked.ref:
         named.append(("", asked.ref, request.digest))

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import msgspec
+
 from counterfoil.artifacts.scrub_mark import SCRUB_MARK
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.events import AskRef, Effect, Event, Intent, Output, Referred, Status
@@ -120,12 +122,12 @@ class Request:
         return Referred(**self._naming(ref, asked, binds=not held), status=status, held=held, given=given)
 
     def _naming(self, ref: str, asked: Asked | None, *, binds: bool) -> dict[str, Any]:
-        names = (self.key_name, None if asked else self.id_name) if binds else ()
         return {
             "ref": ref,
             "tool": self.tool,
             "request": self.digest,
-            "identities": [name for name in names if name],
+            "key_digest": self.key_name if binds else None,
+            "id_digests": [self.id_name] if binds and self.id_name and not asked else [],
             "id": self.id,
             "ask": asked.ask if asked else None,
         }
@@ -136,7 +138,7 @@ def parsed_arguments(arguments: Mapping[str, Any] | str | None, max_depth: int) 
     if isinstance(arguments, str):
         try:
             is_shallow = arguments.count("{") + arguments.count("[") <= max_depth
-            arguments = json.loads(arguments) if arguments.strip() else None
+            arguments = _decoded(arguments)
             if is_shallow and type(arguments) is dict:  # already a plain copy
                 return arguments
         except RecursionError:
@@ -147,6 +149,13 @@ def parsed_arguments(arguments: Mapping[str, Any] | str | None, max_depth: int) 
         raise _invalid(f"are a {type(arguments).__name__}")
     copy: dict[str, Any] = plain(arguments or {}, max_depth, "the arguments")
     return copy
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeEncodeError):  # it is quicker, but refuses NaN and lone surrogates
+        return json.loads(text) if text.strip() else None
 
 
 def is_scrubbed(arguments: dict[str, Any]) -> bool:

@@ -120,7 +120,7 @@ def settle(
 def _unknown_under_key(ledger: Ledger, key: str) -> list[Call]:
     """A program's key is stored only as a digest, together with its tool."""
     unknown = list_calls(ledger, "unknown", None)
-    sql = "SELECT 1 FROM identities WHERE name = ? AND ref = ?"
+    sql = "SELECT 1 FROM identities WHERE name = ? AND is_key = 1 AND ref = ?"
     with ledger.db.read() as tx:
         return [
             call for call in unknown if tx.one(sql, index.under_key(call.server, call.tool, key), call.key)

@@ -27,7 +27,6 @@ from counterfoil.ledger.sessions import REMNANTS, Ledger
 from counterfoil.ledger.standing import CallRow, knowledge, rows
 from counterfoil.upkeep import hidden
 from counterfoil.upkeep.events import KeyKept
-from counterfoil.values import digest
 
 REQUESTS = (Intent.kind, Referred.kind, KeyKept.kind)
 
@@ -35,11 +34,6 @@ _GONE = Output(
     text="This call has already ended. Its result was deleted with its session by the store's owner.",
     code="deleted",
 )
-
-
-def keys_of(event: Requested) -> set[bytes]:
-    """The identities that count across sessions, as an id does not."""
-    return set(event.identities) - {digest("id", event.id)}
 
 
 class Requests:
@@ -53,15 +47,16 @@ class Requests:
         for record in records:
             event = cast(Requested, record.event)
             self.calls[event.ref] = (event.tool, event.request)
-            for name in keys_of(event):
-                self.keys[name] = (event.ref, event.request)
+            if event.key_digest:
+                self.keys[event.key_digest] = (event.ref, event.request)
 
     def note_from_index(self, tx: Transaction, session_id: int) -> None:
-        """For a session whose events are damaged. The index cannot tell ids from keys, so all are kept."""
-        sql = "SELECT name, ref, request FROM identities WHERE session = ? AND request IS NOT NULL"
-        for name, ref, request in tx.all(sql, session_id):
-            self.keys[name] = (ref, request)
+        """For a session whose events are damaged."""
+        sql = "SELECT name, ref, request, is_key FROM identities WHERE session = ? AND request IS NOT NULL"
+        for name, ref, request, is_key in tx.all(sql, session_id):
             self.calls.setdefault(ref, ("", request))
+            if is_key:
+                self.keys[name] = (ref, request)
 
 
 def borrowed(ledger: Ledger) -> tuple[set[str], int]:
@@ -98,7 +93,7 @@ def keep(
             kept += [(event, row.updated_ms - 1) for event in _retold(row, requests, likeness, reach)]
     for name, (ref, request) in requests.keys.items():
         if ref not in reads:
-            kept.append((KeyKept(ref=ref, tool="", request=request, identities=[name]), None))
+            kept.append((KeyKept(ref=ref, tool="", request=request, key_digest=name), None))
     if kept:
         ledger.create(tx, REMNANTS, Opened(format="openai-chat", tools=[], policy={}))
         ((id,),) = tx.all("SELECT id FROM sessions WHERE tenant = ? AND name = ?", ledger.tenant, REMNANTS)

@@ -170,7 +170,7 @@ def _still_named(request: Requested, old_id: str) -> Requested:
     """No message holds the old id any more, so a retry under it must find the call by its digest."""
     if request.ask is None or (isinstance(request, Referred) and request.held):
         return request
-    return msgspec.structs.replace(request, identities=[*request.identities, index.under_id(old_id)])
+    return msgspec.structs.replace(request, id_digests=[*request.id_digests, index.under_id(old_id)])
 
 
 def _rows(tx: Transaction, journal: Journal, after: int, most: int) -> list[tuple[Any, ...]]:

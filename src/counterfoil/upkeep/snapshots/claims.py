@@ -5,15 +5,11 @@ from msgspec.structs import replace
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.events import Event, Requested
+from counterfoil.ledger.index import KEY_HOLDERS
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.ledger.standing import CallRow, Standing, intent_of, knowledge, outcome_of, rows, standing
 from counterfoil.ledger.table import State
 from counterfoil.upkeep.building import Site
-from counterfoil.upkeep.remnants import keys_of
-
-_HOLDERS = """
-    SELECT ref, request FROM identities i JOIN sessions s ON s.id = i.session
-    WHERE i.name = ? AND s.tenant = ?"""
 
 
 class Claims:
@@ -23,17 +19,19 @@ class Claims:
         self.yielded: set[bytes] = set()
 
     def yielding(self, event: Event) -> Event:
-        """The event, less any key that already names another call here. First commit wins."""
-        if not isinstance(event, Requested) or not (keys := keys_of(event)):
+        """The event, less its key if that already names another call here. First commit wins."""
+        if not isinstance(event, Requested) or not (name := event.key_digest):
             return event
+        meaning = event.ref, event.request
         with self._ledger.db.read() as tx:
-            taken = {name for name in keys if self._is_taken(tx, name, (event.ref, event.request))}
-        self.yielded |= taken
-        self._adopted |= dict.fromkeys(keys - taken, (event.ref, event.request))
-        return replace(event, identities=[name for name in event.identities if name not in taken])
+            if self._is_taken(tx, name, meaning):
+                self.yielded.add(name)
+                return replace(event, key_digest=None)
+        self._adopted[name] = meaning
+        return event
 
     def _is_taken(self, tx: Transaction, name: bytes, meaning: tuple[str, bytes]) -> bool:
-        return any(holder != meaning for holder in tx.all(_HOLDERS, name, self._ledger.tenant))
+        return any(holder != meaning for holder in tx.all(KEY_HOLDERS, name, self._ledger.tenant))
 
     def require_no_clash(self, tx: Transaction, sites: list[Site]) -> None:
         if any(self._is_taken(tx, name, meaning) for name, meaning in self._adopted.items()):

@@ -134,7 +134,7 @@ def _known_elsewhere(ledger: Ledger, tx: Transaction, session_id: int) -> Iterat
         if now is None or (ref in own and knowledge(now.row) <= knowledge(own[ref])):
             continue
         row = now.row
-        yield row.updated_ms, replace(intent_of(tx, row), ask=None, id=None, identities=[])
+        yield row.updated_ms, replace(intent_of(tx, row), ask=None, id=None, key_digest=None, id_digests=[])
         output = Output(text="") if row.state in ("running", "suspended") else outcome_of(tx, row)[1]
         yield from ((row.updated_ms, event) for event in remnants.ending(row, output))
 
