@@ -1,5 +1,8 @@
 """The errors that Counterfoil raises, and the two that a tool raises to speak to it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class CounterfoilError(Exception):
     """A refusal. `code` is stable; the message names the cause and the way out."""
@@ -27,3 +30,20 @@ class Suspend(CounterfoilError):
     def __init__(self, message: str = "The call is waiting for an approval or an answer.") -> None:
         super().__init__("suspended", message)
         self.args = (message,)
+
+
+class _MissingExtra(CounterfoilError, ImportError):
+    """So that either `except` catches it."""
+
+
+@contextmanager
+def needing(extra: str, what: str) -> Iterator[None]:
+    """Around the imports that only an extra provides."""
+    try:
+        yield
+    except ImportError as error:
+        raise _MissingExtra(
+            "missing_extra",
+            f"{what} needs the extra counterfoil[{extra}] ({error}). "
+            f'In a checkout, run: pip install ".[{extra}]"',
+        ) from error

@@ -2,16 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from counterfoil.db.interface import Database, Transaction, WrongGuess
 from counterfoil.db.sqlite import SQLite
-from counterfoil.errors import CounterfoilError
+from counterfoil.errors import CounterfoilError, needing
 from counterfoil.limits import Limits
 
-__all__ = ["Database", "Transaction", "WrongGuess", "connect", "is_postgres_url", "needing"]
+__all__ = ["Database", "Transaction", "WrongGuess", "connect", "is_postgres_url"]
 
 
 def connect(location: str | os.PathLike[str] | None, limits: Limits) -> Database:
@@ -32,17 +30,6 @@ def connect(location: str | os.PathLike[str] | None, limits: Limits) -> Database
 def is_postgres_url(where: object) -> bool:
     """SQLAlchemy's spelling, with a driver's name, counts too."""
     return isinstance(where, str) and bool(re.match(r"(?i)\s*postgres(ql)?(\+\w+)?://", where))
-
-
-@contextmanager
-def needing(extra: str, what: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise CounterfoilError(
-            "missing_extra",
-            f'{what} needs the {extra} extra. In Counterfoil\'s checkout, run: pip install ".[{extra}]"',
-        ) from error
 
 
 def _state_directory() -> str:

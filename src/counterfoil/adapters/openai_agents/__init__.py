@@ -1,8 +1,8 @@
 """Counterfoil for the OpenAI Agents SDK."""
 
-from counterfoil.adapters._extras import needing
+from counterfoil.errors import needing
 
-with needing("openai-agents"):
+with needing("openai-agents", "This adapter"):
     from counterfoil.adapters.openai_agents._runner import Counterfoil
     from counterfoil.adapters.openai_agents._tools import declare
 

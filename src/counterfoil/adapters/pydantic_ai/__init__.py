@@ -1,8 +1,8 @@
 """Counterfoil for Pydantic AI."""
 
-from counterfoil.adapters._extras import needing
+from counterfoil.errors import needing
 
-with needing("pydantic-ai"):
+with needing("pydantic-ai", "This adapter"):
     from counterfoil.adapters.pydantic_ai._capability import Counterfoil
 
 __all__ = ["Counterfoil"]

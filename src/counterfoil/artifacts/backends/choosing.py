@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlsplit
 from counterfoil.artifacts.backends.directory import DirectoryBackend
 from counterfoil.artifacts.backends.protocol import ArtifactBackend
 from counterfoil.artifacts.vault import BackendVault, Vault, answering
-from counterfoil.db import Database, connect, needing
-from counterfoil.errors import CounterfoilError
+from counterfoil.db import Database, connect
+from counterfoil.errors import CounterfoilError, needing
 from counterfoil.limits import Limits
 
 Choice = str | os.PathLike[str] | ArtifactBackend | None
