@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.cli import cli
+from tests.support.cli import cli, on_terminal
 from tests.support.unknown import cut_off
 
 
@@ -32,3 +32,12 @@ def test_without_an_answer_it_shows_the_call_and_settles_nothing(store, session,
     assert 'to="ann"' in ran.err
     assert "--not-happened" in ran.err
     assert len(store.calls(status="unknown")) == 1
+
+
+def test_a_narrow_terminal_gets_each_key_in_one_piece(session, location):
+    with session.begin("deploy_to_production", {"service": "checkout " * 9}) as attempt:
+        pass
+    status, shown = on_terminal("resolve", store=location, env={"COLUMNS": "60", "NO_COLOR": "1"})
+    heading, row = shown.splitlines()[:2]
+    assert status == 0 and row.startswith(f"{attempt.key}  test")
+    assert heading.index("started") == row.index("deploy_to_production") + len("deploy_to_production  ")

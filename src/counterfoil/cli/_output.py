@@ -51,18 +51,19 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         for row in rows:
             say("\t".join(_cell(value, for_people=False) for value in row))
         return
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    from rich.cells import cell_len
 
-    rows = list(rows)
-    table = Table(box=None, pad_edge=False)
-    for at, column in enumerate(columns):
-        numeric = any(isinstance(row[at], int | float) for row in rows)
-        table.add_column(Text(one_line(column)), justify="right" if numeric else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(_cell(value, for_people=True)) for value in row))
-    Console().print(table)
+    # No cell is wrapped to fit, since a name or a key that is cut in two cannot be copied.
+    values = list(rows)
+    lines = [list(columns), *([_cell(value, for_people=True) for value in row] for row in values)]
+    for at in range(len(columns)):
+        width = max(cell_len(line[at]) for line in lines)
+        is_numeric = any(isinstance(row[at], int | float) for row in values)
+        for line in lines:
+            padding = " " * (width - cell_len(line[at]))
+            line[at] = padding + line[at] if is_numeric else line[at] + padding
+    for number, line in enumerate(lines):
+        say("  ".join(line).rstrip(), style=None if number else "bold")
 
 
 def _cell(value: object, *, for_people: bool) -> str:

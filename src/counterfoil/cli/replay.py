@@ -126,7 +126,7 @@ def _report(steps: dict[str, list[counterfoil.Step]], transcripts: int, as_json:
         return
     highest = max(row["ratio"] for row in rows)
     print_table(
-        ("policy", "cost", "tokens sent", "largest request", "of unpruned", "chart"),
+        ("policy", "cost", "tokens", "peak", "ratio", "chart"),
         (
             (
                 r["policy"],
@@ -143,4 +143,5 @@ def _report(steps: dict[str, list[counterfoil.Step]], transcripts: int, as_json:
         f"\n{counted(requests, 'request')} in {counted(transcripts, 'transcript')}. "
         "Cost is in tokens of plain input."
     )
+    say("Tokens are all that were sent, and the peak is the largest request.")
     say(_CAVEAT)

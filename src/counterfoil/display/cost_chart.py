@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from html import escape
 
-_BAR_CHARS = 30
+_BAR_CHARS = 20
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 860, 440, 90, 660, 50, 370
 _COLOURS = (
     "#555555",

@@ -22,3 +22,11 @@ class Gauge:
 
     def finish(self) -> None:
         self.advance(2**63)
+
+
+def stage(progress: Progress | None, start_percent: int, end_percent: int) -> Progress | None:
+    """For one of several stages, which have no unit in common."""
+    if progress is None:
+        return None
+    share = end_percent - start_percent
+    return lambda done, total: progress(start_percent * 10 + share * 10 * done // total, 1000)

@@ -10,12 +10,14 @@ from counterfoil.context.policy import Policy
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.upkeep.building import building, require_free
-from counterfoil.upkeep.progress import Gauge, Progress
+from counterfoil.upkeep.progress import Gauge, Progress, stage
 from counterfoil.upkeep.transcripts import reading
 from counterfoil.upkeep.transcripts.feeding import Feeder
 from counterfoil.upkeep.transcripts.omissions import Omission, Omissions
 from counterfoil.upkeep.transcripts.pairing import in_turns
 from counterfoil.upkeep.user_files import File
+
+_READ_PERCENT = 25  # about the share of the time that parsing takes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,11 +47,11 @@ def import_file(
 ) -> ImportReport:
     require_free(ledger, name)
     omissions = Omissions()
-    log = reading.read(file, format, ledger.limits, omissions)
+    log = reading.read(file, format, ledger.limits, omissions, stage(progress, 0, _READ_PERCENT))
     turns = in_turns(log.items, format_named(log.format), ledger.limits.json_depth, omissions)
     if not any(turn.items for turn in turns):
         raise reading.no_messages(file, omissions)
-    gauge = Gauge(progress, lambda: sum(len(turn.items) for turn in turns))
+    gauge = Gauge(stage(progress, _READ_PERCENT, 100), lambda: sum(len(turn.items) for turn in turns))
     with building(ledger) as yard:
         site = yard.site(name, opening.opened(log.format, policy))
         feeder = Feeder(site.inside, site.journal, log.format, policy, omissions)

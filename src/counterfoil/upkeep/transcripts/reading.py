@@ -8,6 +8,7 @@ from counterfoil.context.formats import format_named
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import MIB, Limits
 from counterfoil.upkeep import user_files
+from counterfoil.upkeep.progress import Progress
 from counterfoil.upkeep.transcripts import claude_code, codex, messages
 from counterfoil.upkeep.transcripts.log import Log
 from counterfoil.upkeep.transcripts.omissions import Omissions
@@ -16,10 +17,16 @@ from counterfoil.upkeep.transcripts.scanning import text_of, values_in
 WHAT_TO_GIVE = "Give a Claude Code or Codex log, or OpenAI or Anthropic messages as JSON or JSON Lines."
 
 
-def read(file: user_files.File, format: str | None, limits: Limits, omissions: Omissions) -> Log:
+def read(
+    file: user_files.File,
+    format: str | None,
+    limits: Limits,
+    omissions: Omissions,
+    progress: Progress | None = None,
+) -> Log:
     if format is not None:
         format_named(format)
-    records = _records(text_of(_bytes_of(file, limits), omissions), omissions)
+    records = _records(text_of(_bytes_of(file, limits), omissions), omissions, progress)
     before = []
     for line, record in records:  # the first record that only one kind of file has decides
         before.append((line, record))
@@ -52,8 +59,13 @@ def _bytes_of(file: user_files.File, limits: Limits) -> bytes:
     return b"".join(pieces)
 
 
-def _records(text: str, omissions: Omissions) -> Iterator[tuple[int, dict[str, Any]]]:
+def _records(
+    text: str, omissions: Omissions, progress: Progress | None
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    lines = text.count("\n") + 1 if progress else 0
     for line, value in values_in(text, omissions):
+        if progress:
+            progress(line, lines)
         for record in value if isinstance(value, list) else [value]:
             if isinstance(record, dict):
                 yield line, record
