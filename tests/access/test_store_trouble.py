@@ -54,8 +54,8 @@ def test_a_result_that_could_not_be_stored_does_not_tell(tmp_path, caplog):
 
 def test_a_recall_of_what_is_damaged_does_not_tell(session, tmp_path):
     handle = session.call("fetch", lambda: LARGE).handle
-    for folder in (tmp_path / "private-place").iterdir():
-        shutil.rmtree(folder)
+    for stored in (tmp_path / "private-place").glob("*/*"):
+        stored.write_bytes(bytes(stored.stat().st_size))
     result = session.call("recall", session.recall, {"handle": handle})
     assert "damaged" in result.text
     assert "private-place" not in result.text

@@ -45,8 +45,10 @@ class Pattern:
     @cached_property
     def _forms(self) -> list[str]:
         """An accent may be part of its letter or follow it, as in the file names of macOS."""
-        forms = () if self._is_regex or len(self._source) > _NORMALISED_CHARS else ("NFC", "NFD")
-        return list(dict.fromkeys([self._source, *(normalize(form, self._source) for form in forms)]))
+        text = self._source
+        if self._is_regex or len(text) > _NORMALISED_CHARS:
+            return [text]
+        return list(dict.fromkeys([text, normalize("NFC", text), normalize("NFD", text)]))
 
     def quickest_for(self, data: bytes) -> Any:
         return self.compiled if self._forms[1:] or spellings.may_be_respelled(data) else self._exact
