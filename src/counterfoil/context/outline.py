@@ -1,6 +1,7 @@
 """A session's steps and rounds for an observer, from the index of stretches and the events after it."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from operator import attrgetter
 from typing import cast
 
@@ -36,10 +37,10 @@ class Outline(Timeline):
                 self._restore(tx, stretch)
             # A gateway's session can hold any number of calls, and with no message none is in a round.
             kinds = self.kinds if tx.one(_HAS_MESSAGES, journal.id) else [Notice.kind]
+        self._indexed_rounds = len(self.counts) + 1
         if self._indexed_until:
-            self._indexed_rounds = len(self.counts) + 1
             self._rendered, self._closed = [[]] * len(self.counts), None
-            self.rounds = cast(list[Round], _Rounds(self, self._indexed_rounds))
+            self.rounds = cast(list[Round], _Rounds(self._read_round, self._indexed_rounds))
             self.open = self.rounds[-1]
         for record in journal.records(after=self._indexed_until, until=self.position, kinds=kinds):
             self.apply(record)
@@ -63,7 +64,7 @@ class Outline(Timeline):
         self.first = self.number_at(event.target)  # or every round that it replaces is read, for its effects
         super()._summarize(position, event)
 
-    def read_round(self, number: int) -> Round:
+    def _read_round(self, number: int) -> Round:
         """As it stood at the end of the index."""
         sent, alone = self.meter.sent, Timeline()
         alone.format = self.format
@@ -90,8 +91,8 @@ class Outline(Timeline):
 
 
 class _Rounds(Lazy[Round]):
-    def __init__(self, outline: Outline, count: int) -> None:
-        self._outline, self._count = outline, count
+    def __init__(self, read: Callable[[int], Round], count: int) -> None:
+        self._read, self._count = read, count
         self._known: dict[int, Round] = {}
 
     def __len__(self) -> int:
@@ -99,7 +100,7 @@ class _Rounds(Lazy[Round]):
 
     def _item(self, index: int) -> Round:
         if index not in self._known:
-            self._known[index] = self._outline.read_round(index)
+            self._known[index] = self._read(index)
         return self._known[index]
 
     def append(self, round: Round) -> None:
