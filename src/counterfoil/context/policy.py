@@ -126,6 +126,8 @@ class Policy:
 
 def for_tool(policy: Policy, tool: str, declared: ToolPolicy) -> ToolPolicy:
     """Each setting comes from the exact name, or the longest glob that has it, or the tool's own word."""
+    if not policy.tools:
+        return declared
     patterns = [pattern for pattern in policy.tools if pattern == tool or fnmatchcase(tool, pattern)]
     for pattern in sorted(patterns, key=lambda pattern: (pattern == tool, len(pattern))):
         declared = replace(declared, **settings(tool_policy(policy.tools[pattern])))

@@ -63,7 +63,7 @@ class Runner:
     ) -> Request:
         """`effect` outranks the policy, which outranks what the tool has `declared` of itself."""
         for name, value in {"tool": tool, "id": id, **names}.items():
-            if not isinstance(value, str | None) or (name == "tool" and value is None):
+            if not isinstance(value, str) and (value is not None or name == "tool"):
                 raise CounterfoilError("invalid_input", f"A call's {name} must be text, not {value!r}.")
         own = _BUILT_IN.get(tool, _UNDECLARED) if declared is None else tool_policy(declared)
         how = for_tool(self.policy, tool, own)

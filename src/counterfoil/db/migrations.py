@@ -7,7 +7,8 @@ from counterfoil.errors import CounterfoilError
 
 # Any step may append these. The others have an index, which a query uses by repeating its condition exactly.
 COMMON_KINDS = ("message", "keyed", "note", "transition", "intent", "referred", "outcome", "delivered")
-IS_RARE = f"kind NOT IN {COMMON_KINDS}"
+# Not NOT IN, for which SQLite builds a table at every insert.
+IS_RARE = " AND ".join(f"kind <> '{kind}'" for kind in COMMON_KINDS)
 
 # A dialect fills in {id}, a key that is never used twice; {blob}; and {clustered}, for narrow tables.
 MIGRATIONS = [

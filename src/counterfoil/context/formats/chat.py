@@ -80,10 +80,11 @@ def _is_anthropic(block: Any) -> bool:
 
 
 def _wish(call: Any, index: int) -> Wish:
-    match call:
-        case {"id": str(id), "function": {"name": str(tool)} as function}:
-            return Wish(id, tool, function.get("arguments"), ["tool_calls", index, "function", "arguments"])
-        case {"id": str(id), "custom": {"name": str(tool)} as custom}:
+    # Each call passes here three times, and a pattern on a mapping takes several times as long.
+    if isinstance(call, dict) and isinstance(id := call.get("id"), str):
+        if isinstance(asked := call.get("function"), dict) and isinstance(tool := asked.get("name"), str):
+            return Wish(id, tool, asked.get("arguments"), ["tool_calls", index, "function", "arguments"])
+        if isinstance(asked := call.get("custom"), dict) and isinstance(tool := asked.get("name"), str):
             path: Path = ["tool_calls", index, "custom", "input"]
-            return Wish(id, tool, {"input": custom.get("input")}, path, freeform=True)
+            return Wish(id, tool, {"input": asked.get("input")}, path, freeform=True)
     raise base.bad_message("each of its tool calls needs an id and a function with a name")
