@@ -3,6 +3,7 @@
 import struct
 import threading
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -68,12 +69,12 @@ class Chunk:
 class Compression:
     """Compresses on a second core while the caller does other work. `finish` shares what is left."""
 
-    def __init__(self, chunks: Sequence[Chunk], *, is_needed: bool = True) -> None:
+    def __init__(self, chunks: Sequence[Chunk]) -> None:
         self._done = [chunk.compressed for chunk in chunks]
         to_do = [at for at, done in enumerate(self._done) if done is None]
         self._chunks, self._unclaimed = chunks, iter(to_do)
         self._helper: threading.Thread | None = None
-        if is_needed and len(to_do) > 2:  # fewer would not pay for the thread
+        if len(to_do) > 2:  # fewer would not pay for the thread
             with suppress(RuntimeError):  # no thread can be started
                 helper = threading.Thread(target=self._work, daemon=True)
                 helper.start()
@@ -82,6 +83,10 @@ class Compression:
     def _work(self) -> None:
         for at in self._unclaimed:
             self._done[at] = compress(self._chunks[at].data)
+
+    def pause(self) -> None:
+        """It will probably not be needed, so leave the rest for `finish`."""
+        deque(self._unclaimed, maxlen=0)
 
     def finish(self) -> list[bytes]:
         self._work()

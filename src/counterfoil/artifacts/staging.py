@@ -41,6 +41,8 @@ class NewBody:
             first.append(chunk)
             size_bytes += len(chunk.data)
         self.start = first[0].data if first else b""
+        # It goes on while the bytes are hashed and the stub is made.
+        self._compression = Compression([] if size_bytes > MIB or vault.is_external else first)
         try:
             self.body: Body = MemoryBody(first) if size_bytes <= MIB else self._stage(first, chunks)
             if first and vault.is_external and self._stager is None:
@@ -48,8 +50,8 @@ class NewBody:
             with self._db.read() as tx:
                 twin = tx.one(_TWIN, self._tenant, self.body.sha256)
             self._damaged_twin = twin[0] if twin and self._is_damaged(twin[0]) else None
-            # It goes on while the stub is made.
-            self._compression = Compression(first if self._stager is None else [], is_needed=twin is None)
+            if twin and self._damaged_twin is None:
+                self._compression.pause()
         except BaseException:
             self.close()
             raise
