@@ -18,6 +18,7 @@ from openai import AsyncOpenAI
 from openai.types import responses
 from openai.types.responses.response_output_item import LocalShellCall
 
+import counterfoil
 from counterfoil import CounterfoilError
 from counterfoil.adapters.openai_agents import Counterfoil
 from tests.support import chat
@@ -106,6 +107,15 @@ def test_an_agent_used_as_a_tool_goes_on_where_it_was_killed(run, tools, shop):
     killed(lambda: run(delegating(tools, [PAY], lambda _: die())))
     assert run(delegating(tools, [PAY], [MAIL], "Helped.")).final_output == "Helped."
     assert shop.effects == ["mailed ann", "paid 5"]
+
+
+def test_an_agent_used_as_a_tool_goes_on_in_another_store(run, resumed, tools, shop, tmp_path):
+    killed(lambda: run(delegating(tools, [PAY], lambda _: die())))
+    resumed().snapshot(tmp_path / "snapshot")
+    with counterfoil.open(tmp_path / "elsewhere") as elsewhere:
+        foil = Counterfoil(elsewhere.restore(tmp_path / "snapshot", name="moved"))
+        result = asyncio.run(foil.run(delegating(tools, [PAY], [MAIL], "Helped."), "Go."))
+    assert (result.final_output, shop.effects) == ("Helped.", ["mailed ann", "paid 5"])
 
 
 def test_an_agent_used_as_a_tool_waits_for_an_approval(run, tools, shop, store):

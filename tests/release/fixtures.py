@@ -78,6 +78,7 @@ def _files(store, repo):
     (repo / "b.txt").write_text("changed\n")
     store.session("files").view()
     session.accept_drift()
+    session.child("helper").add(user("Help."))
     return session
 
 

@@ -43,5 +43,6 @@ def test_a_released_snapshot_restores_with_its_view_fingerprints_and_receipts(
     (repo / "a.txt").write_text("two\n")
     session = store.restore(fixtures / "files.snapshot", mounts={"/repo": repo})
     assert reading_of(session) == expected["sessions"]["files"]
+    assert reading_of(session.child("helper")) == expected["sessions"]["files/helper"]
     assert [(change.path, change.kind) for change in session.drift()] == [("/repo/b.txt", "deleted")]
     assert store.check().problems == []

@@ -27,6 +27,7 @@ def data(other, repo):
     workspace = session.workspace({"/repo": repo})
     workspace.read("/repo/a.txt")
     workspace.write("/repo/a.txt", "a=2\n")
+    session.child("helper").call("post", lambda: "posted", key="of the child")
     return taken(session)
 
 
