@@ -55,7 +55,7 @@ def test_a_refund_whose_reply_a_real_client_loses_is_held_back(location, connect
         server, clients = [programs.find("node"), SERVERS / "refunds.mjs"], ["fetch"]
     host = greeted(connect(wrapped(location, server)))
     for client in clients:
-        for way in "hang", "reset", "close":
+        for way in ("hang",) if client == "uncaught" else ("hang", "reset", "close"):
             arguments = {"url": f"{bank}/{way}", "client": client}
             first, second = (host.call("refund", arguments) for _ in range(2))
             assert (outcome(first) or {}).get("status") == "unknown", (arguments, text_of(first))
@@ -70,8 +70,6 @@ def test_a_refund_whose_reply_a_real_client_loses_is_held_back(location, connect
         "MCP error -32001: Zeit abgelaufen",
         "MCP error -32000: Connection closed",
         "Upstream request timed out, please retry",
-        "Error calling tool 'refund'",
-        "Error executing tool refund: ",
         "Error: timeout of 5000ms exceeded",
         "page.click: Timeout 30000ms exceeded.",
         "TimeoutError",
@@ -113,6 +111,12 @@ def test_words_that_tell_of_a_loss_are_doubted_for_a_write_alone(text):
 def test_other_failures_are_believed(text):
     arguments = {"edits": [{"old": "the request timed out"}]}
     assert not doubt_in({"result": failure(text)}, arguments, is_repeatable=False)
+
+
+@pytest.mark.parametrize("text", ["Error calling tool 'refund'", "Error executing tool refund: ", ""])
+def test_a_crash_with_no_cause_is_doubted_only_if_it_was_slow_enough_for_a_timeout(text):
+    assert doubt_in({"result": failure(text)}, {}, is_repeatable=False, seconds=5)
+    assert not doubt_in({"result": failure(text)}, {}, is_repeatable=False, seconds=0.05)
 
 
 def test_a_json_rpc_error_that_tells_of_a_loss_is_unknown(gateway):

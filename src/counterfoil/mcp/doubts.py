@@ -30,6 +30,7 @@ _VAGUE = re.compile(r"(?i)fetch failed|(connection|network) ?error|error sending
 _NEVER_CONNECTED = re.compile(r"(?i)refused|ENOTFOUND|EAI_AGAIN|getaddrinfo|failed to (establish|resolve)")
 # The Python SDK and FastMCP withhold the words of an exception, and many timeouts have none.
 _WITHHELD = re.compile(r"(Error (executing|calling) tool \S+:? ?)*(Error:?)?")
+_SHORTEST_TIMEOUT_SECONDS = 1  # a quicker crash is taken for an ordinary exception, as most are
 # The SDKs' words for a call that never reached its tool.
 _NEVER_RAN = re.compile(
     r"MCP error -3260[0-2]|Input validation error|Unknown tool"
@@ -48,8 +49,8 @@ def error_of(reply: Json) -> Json:
     return error if isinstance(error, dict) and "result" not in reply else {}
 
 
-def doubt_in(reply: Json, arguments: Any, *, is_repeatable: bool) -> str | None:
-    """The cause, if the reply is a failure that leaves open whether the call had its effect."""
+def doubt_in(reply: Json, arguments: Any, *, is_repeatable: bool, seconds: float = 0) -> str | None:
+    """The cause, if a reply that took `seconds` is a failure that leaves the call's effect open."""
     if not has_failed(reply):
         return None
     result = reply.get("result")
@@ -63,7 +64,7 @@ def doubt_in(reply: Json, arguments: Any, *, is_repeatable: bool) -> str | None:
     if is_repeatable:  # it runs again either way, so the result stays as it is
         return None
     texts = _words_of(result)
-    if _WITHHELD.fullmatch(said := "".join(texts)):
+    if seconds >= _SHORTEST_TIMEOUT_SECONDS and _WITHHELD.fullmatch(said := "".join(texts)):
         return f"the server did not say why it failed, so it may have timed out ({said or 'no text'})"
     if any(_tells_of_a_loss(text, arguments) for text in texts):
         return "the server reported: " + "\n".join(texts)

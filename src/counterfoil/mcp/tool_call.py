@@ -1,8 +1,9 @@
 """A tool call that has gone to the server: its outcome is recorded first, and shown after."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO
 
 from counterfoil import Attempt, CounterfoilError, Limits
@@ -49,6 +50,7 @@ class ToolCall(Handler):
     on_suspend: Callable[[], object]
     on_task: Callable[[str, "ToolCall"], None]
     finish: Callable[[Json], Json]  # adds what the model must be told, and a replay must not repeat
+    began: float = field(default_factory=time.monotonic)
 
     def replied(self, exchange: Exchange, reply: Message) -> None:
         result, error = reply.result or {}, error_of(reply.body)
@@ -75,7 +77,8 @@ class ToolCall(Handler):
             exchange.answer(data, receipt_for(self.attempt))
 
     def doubt_in(self, reply: Json) -> str | None:
-        return doubt_in(reply, self.arguments, is_repeatable=self.is_repeatable)
+        seconds = time.monotonic() - self.began
+        return doubt_in(reply, self.arguments, is_repeatable=self.is_repeatable, seconds=seconds)
 
     def _suspend(self, exchange: Exchange, question: Message) -> None:
         try:

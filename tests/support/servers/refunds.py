@@ -7,17 +7,17 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 server = MCPServer("refunds", log_level="CRITICAL")
-_SECONDS = 0.2
 
 
 @server.tool()
 async def refund(url: str, client: str) -> str:
     """Reports its client's error in that error's own words, unless the client is `uncaught`."""
+    seconds = 1.1 if client == "uncaught" else 0.2
     try:
         if client == "urllib":
-            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b"", _SECONDS)
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b"", seconds)
         else:
-            async with httpx.AsyncClient(trust_env=False, verify=False, timeout=_SECONDS) as http:
+            async with httpx.AsyncClient(trust_env=False, verify=False, timeout=seconds) as http:
                 await http.post(url)
     except Exception as error:
         if client == "uncaught":
