@@ -70,6 +70,7 @@ def test_a_refund_whose_reply_a_real_client_loses_is_held_back(location, connect
         "MCP error -32001: Zeit abgelaufen",
         "MCP error -32000: Connection closed",
         "Upstream request timed out, please retry",
+        "Error executing tool refund: ",
         "Error: timeout of 5000ms exceeded",
         "page.click: Timeout 30000ms exceeded.",
         "TimeoutError",
@@ -113,7 +114,7 @@ def test_other_failures_are_believed(text):
     assert not doubt_in({"result": failure(text)}, arguments, is_repeatable=False)
 
 
-@pytest.mark.parametrize("text", ["Error calling tool 'refund'", "Error executing tool refund: ", ""])
+@pytest.mark.parametrize("text", ["Error calling tool 'refund'", "Error executing tool refund", ""])
 def test_a_crash_with_no_cause_is_doubted_only_if_it_was_slow_enough_for_a_timeout(text):
     assert doubt_in({"result": failure(text)}, {}, is_repeatable=False, seconds=5)
     assert not doubt_in({"result": failure(text)}, {}, is_repeatable=False, seconds=0.05)

@@ -28,7 +28,7 @@ _IN_DOUBT = re.compile("|".join(_LOST), re.MULTILINE)
 # Clients say this of a connection that was lost and of one that was never made. The rest tells which.
 _VAGUE = re.compile(r"(?i)fetch failed|(connection|network) ?error|error sending request")
 _NEVER_CONNECTED = re.compile(r"(?i)refused|ENOTFOUND|EAI_AGAIN|getaddrinfo|failed to (establish|resolve)")
-# The Python SDK and FastMCP withhold the words of an exception, and many timeouts have none.
+# The Python SDK and FastMCP withhold the words of an exception.
 _WITHHELD = re.compile(r"(Error (executing|calling) tool \S+:? ?)*(Error:?)?")
 _SHORTEST_TIMEOUT_SECONDS = 1  # a quicker crash is taken for an ordinary exception, as most are
 # The SDKs' words for a call that never reached its tool.
@@ -64,7 +64,9 @@ def doubt_in(reply: Json, arguments: Any, *, is_repeatable: bool, seconds: float
     if is_repeatable:  # it runs again either way, so the result stays as it is
         return None
     texts = _words_of(result)
-    if seconds >= _SHORTEST_TIMEOUT_SECONDS and _WITHHELD.fullmatch(said := "".join(texts)):
+    said = "".join(texts)
+    is_wordless = said.endswith(":")  # the words were passed on, and httpx's losses have none
+    if _WITHHELD.fullmatch(said) and (is_wordless or seconds >= _SHORTEST_TIMEOUT_SECONDS):
         return f"the server did not say why it failed, so it may have timed out ({said or 'no text'})"
     if any(_tells_of_a_loss(text, arguments) for text in texts):
         return "the server reported: " + "\n".join(texts)
