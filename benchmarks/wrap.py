@@ -112,10 +112,10 @@ async def main() -> None:
                 clients[name] = await stack.enter_async_context(client_of(command, folder / name))
                 await clients[name].list_tools()
             report("1 KB call", await call_ms(clients, 1_000, turns=20, calls=25))
-            report("1 MB call", await call_ms(clients, 1_000_000, turns=10, calls=3))
+            report("1 MB call", await call_ms(clients, 1_000_000, turns=40, calls=3))
             memory = (f"{name} {resident_mib(folder / name):.0f} MiB" for name in ways if name != "direct")
             print(f"{'Memory':<12}" + "   ".join(memory))
-        report("Start-up", await start_up_ms(ways, folder, turns=5))
+        report("Start-up", await start_up_ms(ways, folder, turns=7))
 
 
 if __name__ == "__main__":

@@ -119,8 +119,8 @@ def find(
 
 
 def sample(patterns: Sequence[Pattern], body: Body, start: int, stop: int, most: int) -> Iterator[Match]:
-    """Of each chunk, up to `most` matches of a pattern. Where there are more, the next pattern takes over."""
-    for window in _windows(body, start):
+    """Of each chunk, up to `most` short matches of a pattern. Where there are more, the next takes over."""
+    for window in _windows(body, start, _SHORT_LINE_BYTES):
         for pattern in patterns:
             found = list(islice(_matches(pattern, window, start), most))
             yield from (match for match, _ in found if match.offset < stop)
@@ -143,16 +143,16 @@ class _Window:
     is_last: bool
 
 
-def _windows(body: Body, start: int) -> Iterator[_Window]:
+def _windows(body: Body, start: int, reach_bytes: int = REACH_BYTES) -> Iterator[_Window]:
     chunks = map(_past_the_mark, body.chunks(char=max(start - _BEHIND_BYTES, 0)))
     encoded = ((chunk, _valid_utf8(chunk)) for chunk in chunks)
     behind = b""
     for (chunk, data), (following, ahead) in pairwise(chain(encoded, [(None, b"")])):
         end_char = following.first_char if following else body.chars
         if chunk and end_char > start:
-            whole = b"".join((behind, data, ahead[: REACH_BYTES + 1]))
+            whole = b"".join((behind, data, ahead[: reach_bytes + 1]))
             yield _Window(
-                whole, len(behind), len(behind) + len(data), chunk, end_char, len(ahead) <= REACH_BYTES
+                whole, len(behind), len(behind) + len(data), chunk, end_char, len(ahead) <= reach_bytes
             )
         behind = data[-_BEHIND_BYTES:]
 
