@@ -38,18 +38,20 @@ class Deliveries:
         self._waiting: _Mark | None = None
         self._last = (0, 0.0)  # the session of the latest mark, and its time
         self._burst_calls = 0  # how many in a row began just after a mark
+        self._left_waiting = 0  # how many ever were
         self._is_watched = False
 
     def mark(self, journal: Journal, ref: str, let_go: Callable[[], object]) -> None:
         """`let_go` is called once the mark is written or given up."""
         mark = _Mark(journal, ref, let_go)
         with self._lock:
-            self._last = journal.id, time.monotonic()
-            if self._burst_calls >= _BURST_CALLS and self._waiting is None and self._start_watch():
+            may_wait = self._burst_calls >= _BURST_CALLS and self._waiting is None and self._start_watch()
+            if may_wait:
                 self._waiting = mark
-                return
-        _write(mark)
-        self._last = journal.id, time.monotonic()  # a slow write is no pause of the caller's
+                self._left_waiting += 1
+        if not may_wait:
+            _write(mark)
+        self._last = journal.id, time.monotonic()  # only now: a slow write is no pause of the caller's
 
     def _start_watch(self) -> bool:
         if not self._is_watched:
@@ -62,10 +64,10 @@ class Deliveries:
     def _watch(self) -> None:
         """Write the mark that is left waiting when the burst ends."""
         while True:
-            last = self._last
+            before = self._left_waiting
             time.sleep(_BURST_GAP_SECONDS)
             with self._lock:
-                if self._last is last:
+                if self._left_waiting == before:
                     self._is_watched = False
                     break
         self.flush()
