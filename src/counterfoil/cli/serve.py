@@ -19,10 +19,9 @@ from typing import Any
 
 import counterfoil
 from counterfoil.cli import _http, _limits
-from counterfoil.cli._memory import keep_freed_memory
 from counterfoil.cli._mounts import add_mounts
 from counterfoil.cli._parser import Parser
-from counterfoil.limits import Limits
+from counterfoil.limits import MIB, Limits
 
 
 def configure(parser: Parser) -> None:
@@ -76,13 +75,18 @@ def serve(
     from counterfoil.mcp.file_tools import FileSettings
     from counterfoil.mcp.sdk_stdio import SdkStdio
 
-    keep_freed_memory()
+    _keep_freed_memory()
     settings = FileSettings(checks=dict(checks), **chosen)
     with counterfoil.open(location, tenant=tenant, limits=limits) as store:
         if http:
             return _http.serve_sdk(http, store, partial(build, settings))
         anyio.run(SdkStdio(build(settings, store), limits).run)
     return 0
+
+
+def _keep_freed_memory() -> None:
+    """glibc reuses blocks up to the largest yet freed. Else each edit of a growing file maps fresh pages."""
+    bytes(16 * MIB)
 
 
 def _root(text: str) -> str:

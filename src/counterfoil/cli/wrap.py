@@ -22,7 +22,6 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import counterfoil
 from counterfoil.cli import _http, _limits
-from counterfoil.cli._memory import keep_freed_memory
 from counterfoil.cli._parser import Parser, whole_number
 from counterfoil.limits import Limits
 from counterfoil.mcp.process import ServerProcess, check_command
@@ -97,7 +96,6 @@ def wrap(
         started = None if url or http else ServerProcess(command)
         if started:
             closing.callback(started.stop)
-        keep_freed_memory()
         store = closing.enter_context(counterfoil.open(location, tenant=tenant, limits=limits))
         if session is not None:
             _check_session_name(store, session)
