@@ -9,6 +9,7 @@ from tests.support.cli import cli
 
 LOG = "".join(f"étape {n} à Zürich’s “café”, and all is as well as it can be\r\n" for n in range(1, 9_001))
 WIDE = LOG.replace("and", "🎉\u0a0a")  # a surrogate pair, and a character whose bytes are line feeds
+PLAIN = "only ASCII in the first chunk\n" * 5_000
 SAVED = {
     "utf-16": (WIDE, codecs.BOM_UTF16_LE + WIDE.encode("utf-16-le"), None),
     "utf-16-be": (WIDE, codecs.BOM_UTF16_BE + WIDE.encode("utf-16-be"), "text/csv"),
@@ -17,6 +18,7 @@ SAVED = {
     "windows-1252": (LOG, LOG.encode("cp1252"), "text/plain"),
     "mixed": (LOG * 2, LOG.encode("cp1252") + LOG.encode(), "text/plain"),
     "declared": (WIDE, WIDE.encode("gb18030"), "text/plain; charset=gb18030"),
+    "declared, late": (PLAIN + LOG, (PLAIN + LOG).encode("mac-roman"), "text/csv; charset=macintosh"),
     "already decoded": (LOG, LOG, "text/html; charset=iso-8859-1"),
     "no such charset": (LOG, LOG.encode(), "text/plain; charset=zlib"),
 }

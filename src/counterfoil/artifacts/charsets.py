@@ -3,6 +3,8 @@
 import codecs
 import re
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from counterfoil.artifacts.bodies import Body
 from counterfoil.artifacts.decoded import DecodedBody
@@ -20,7 +22,7 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _DECLARED = re.compile(r'(?i);\s*charset="?([\w.:-]+)')
-_AS_LEGACY = "counterfoil-legacy"
+_STRAY_BYTES = [(chr(0xDC00 + byte), LEGACY_CHARACTERS[byte]) for byte in range(128, 256)]
 
 
 def mark_of(data: bytes) -> tuple[bytes, str]:
@@ -49,15 +51,18 @@ def as_text(content_type: str, body: Body) -> Body:
     start = next((chunk.data for chunk in body.chunks()), b"")
     mark, codec = mark_of(start)
     if codec != "utf-8":
-        return DecodedBody(body, codec.rpartition("-")[0], "replace")
+        return _decoded(body, codec.rpartition("-")[0])
     if (codec := _codec_for(declared[1])).startswith(("utf-16", "utf-32")) and b"\0" in start:
-        return DecodedBody(body, codec if codec.endswith("e") else f"{codec}-le", "replace")
-    if mark or codec.startswith("utf-") or _is_utf8(start):
+        return _decoded(body, codec if codec.endswith("e") else f"{codec}-le")
+    if mark or codec.startswith("utf-"):
         return body
-    # A log may hold lines of both.
-    return (
-        DecodedBody(body, "utf-8", _AS_LEGACY) if codec == "cp1252" else DecodedBody(body, codec, "replace")
-    )
+    if _is_utf8(next((chunk.data for chunk in body.chunks() if not chunk.data.isascii()), b"")):
+        return body
+    return DecodedBody(body, _Utf8OrLegacy) if codec == "cp1252" else _decoded(body, codec)
+
+
+def _decoded(body: Body, codec: str) -> Body:
+    return DecodedBody(body, partial(codecs.getincrementaldecoder(codec), "replace"))
 
 
 def _charset_of(start: bytes) -> str | None:
@@ -80,9 +85,11 @@ def _codec_for(charset: str) -> str:
     return "utf-8"
 
 
-def _as_legacy(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return LEGACY_CHARACTERS[error.object[error.start]], error.start + 1
+class _Utf8OrLegacy(codecs.BufferedIncrementalDecoder):
+    """A log may hold lines of both. An error handler would cost a call of Python for each legacy byte."""
 
-
-codecs.register_error(_AS_LEGACY, _as_legacy)
+    def _buffer_decode(self, data: Any, errors: str, final: bool) -> tuple[str, int]:
+        text, used = codecs.utf_8_decode(data, "surrogateescape", final)
+        for stray, character in _STRAY_BYTES:
+            text = text.replace(stray, character)
+        return text, used

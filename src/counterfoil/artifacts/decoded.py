@@ -2,7 +2,7 @@
 
 import codecs
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from counterfoil.artifacts.bodies import Body
@@ -20,12 +20,12 @@ class _Seam(NamedTuple):
 class DecodedBody(Body):
     """Reads its source once to count characters and lines, and keeps none of it."""
 
-    def __init__(self, source: Body, codec: str, errors: str) -> None:
-        self._source, self._codec, self._errors = source, codec, errors
+    def __init__(self, source: Body, new_decoder: Callable[[], codecs.IncrementalDecoder]) -> None:
+        self._source, self._new_decoder = source, new_decoder
         self.sha256 = source.sha256
         self._seams: list[_Seam] = []
         self.size_bytes = self.chars = self.lines = 0
-        for seam, chunk in self._from(_Seam((0, 0, 0), 0, codecs.getincrementaldecoder(codec)().getstate())):
+        for seam, chunk in self._from(_Seam((0, 0, 0), 0, new_decoder().getstate())):
             self._seams.append(seam)
             self.size_bytes, self.chars, line_feeds = chunk.end
             self.lines = line_feeds + (not chunk.data.endswith(b"\n"))
@@ -39,7 +39,7 @@ class DecodedBody(Body):
             yield from (chunk for _, chunk in self._from(self._seams[after - 1]))
 
     def _from(self, seam: _Seam) -> Iterator[tuple[_Seam, Chunk]]:
-        decoder = codecs.getincrementaldecoder(self._codec)(self._errors)
+        decoder = self._new_decoder()
         decoder.setstate(seam.state)
         for piece in self._source.chunks(byte=seam.source_byte):
             end = piece.first_byte + len(piece.data)
