@@ -311,3 +311,13 @@ def test_no_other_command_pays_for_the_web_libraries():
     code = "import sys, counterfoil.cli.show, counterfoil.cli.ui\n"
     code += "print({'jinja2', 'starlette'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code]) == b"set()\n"
+
+
+def test_an_artifact_in_utf16_is_listed_counted_and_saved_as_its_text(location):
+    text = "étape à Zürich\r\n" * 100
+    with counterfoil.open(location) as store:
+        handle = store.artifacts.put(text.encode("utf-16")).handle
+    with serving(location) as inspector, inspector.logged_in() as site:
+        assert ">étape à Zürich<" in site.get("/artifacts").text
+        assert f"of {len(text):,}" in site.get(f"/artifact?handle={handle}&q=étape").text
+        assert ".txt" in site.get(f"/download?handle={handle}").headers["content-disposition"]

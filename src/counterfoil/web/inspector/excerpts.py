@@ -11,8 +11,10 @@ from counterfoil.web.inspector.visits import Visit
 _LINES = 200
 _INDENTED_BYTES = 1024 * 1024
 _INDENTED_LINE_CHARS = 2_000
+_DECODED_BYTES = 16 * 1024 * 1024  # text in another charset is read whole, even for its first line
 _OPENS_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 _PAGE = re.compile(r"characters (\d+)-(\d+) of (\d+), lines (\d+)-(\d+) of (\d+)")
+_SPAN = re.compile(r" in characters (\d+)-(\d+) of (\d+)")
 _ROW = re.compile(r"(\d+)(?::(\d+):|-) (.*)", re.DOTALL)
 
 
@@ -50,21 +52,35 @@ def search(visit: Visit, info: Artifact) -> Excerpt:
     offset = visit.number("offset")
     pattern = {"regex" if mode == "regex" else "search": visit.text("q")}
     reply = visit.store.artifacts.recall(info.handle, **pattern, offset=offset, limit=50)
-    listing = reply.partition("\n")[2]
+    heading, _, listing = reply.partition("\n")
     rows = [
         Row(int(row[1]), row[3], int(row[2]) if row[2] else None) if row else Row(None)
         for row in map(_ROW.fullmatch, listing.split("\n") if listing else ())
     ]
     count = sum(row.offset is not None for row in rows)
     summary = f"{count or 'No'} {'match' if count == 1 else 'matches'}"
-    if offset or reply.next_offset is not None:
-        summary += f" in characters {offset or 0:,}–{reply.next_offset or info.chars:,} of {info.chars:,}"
+    if span := _SPAN.search(heading):
+        summary += " in characters {:,}–{:,} of {:,}".format(*map(int, span.groups()))
     excerpt = Excerpt(summary=summary, rows=rows)
     if offset:
         excerpt.moves["first"] = {}
     if reply.next_offset is not None:
         excerpt.moves["next"] = {"offset": reply.next_offset}
     return excerpt
+
+
+def media_type(info: Artifact) -> str:
+    return info.content_type.partition(";")[0].strip()
+
+
+def first_line(store: Store, info: Artifact) -> str:
+    if "charset=" not in info.content_type.lower():
+        opening = store.artifacts.read(info.handle, 0, 400).decode("utf-8-sig", "ignore")
+    elif info.size <= _DECODED_BYTES:
+        opening = store.artifacts.recall(info.handle, limit=400).partition("\n")[2]
+    else:
+        return ""
+    return opening.strip().partition("\n")[0].rstrip()
 
 
 def first_match(store: Store, info: Artifact, text: str) -> str | None:
@@ -100,7 +116,7 @@ def _recalled(visit: Visit, info: Artifact, query: str | None = None) -> Excerpt
     lines = f"{line}-{line + _LINES - 1}"
     reply = visit.store.artifacts.recall(info.handle, query=query, lines=lines, offset=offset)
     heading, _, text = reply.partition("\n")
-    is_json = text.startswith(("{", "[")) if query else info.content_type == "application/json"
+    is_json = text.startswith(("{", "[")) if query else media_type(info) == "application/json"
     if not text or not (found := _PAGE.match(heading.partition(": ")[2])):
         return Excerpt(summary=heading.partition(": ")[2].removesuffix("]").capitalize(), rows=[])
     start, end, chars, first, last, total = map(int, found.groups())

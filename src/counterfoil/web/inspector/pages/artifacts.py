@@ -47,8 +47,9 @@ def _telling_line(store: Store, info: Artifact, text: str) -> str | None:
     """The first line that holds `text`, or the opening if its name does. None if neither does."""
     if text.casefold() not in f"{info.handle} {info.label or info.tool or ''}".casefold():
         return excerpts.first_match(store, info, text)
-    opening = store.artifacts.read(info.handle, 0, 400)
-    return "" if _is_binary(info, opening) else opening.decode(errors="ignore").strip().partition("\n")[0]
+    return (
+        "" if _is_binary(info, store.artifacts.read(info.handle, 0, 16)) else excerpts.first_line(store, info)
+    )
 
 
 def _is_binary(info: Artifact, start: bytes) -> bool:
@@ -74,7 +75,8 @@ def artifact(visit: Visit) -> Response:
 
 def download(visit: Visit) -> Response:
     info = visit.store.artifacts.info(visit.text("handle"))
-    suffix = _image_format(visit.store.artifacts.read(info.handle, 0, 16)) or _SUFFIXES.get(info.content_type)
+    start = visit.store.artifacts.read(info.handle, 0, 16)
+    suffix = _image_format(start) or _SUFFIXES.get(excerpts.media_type(info))
     disposition = f'attachment; filename="{info.handle}.{suffix or "bin"}"'
     return _bytes(visit, info, "application/octet-stream", {"Content-Disposition": disposition})
 
