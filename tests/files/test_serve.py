@@ -172,3 +172,19 @@ def test_a_read_only_mount_keeps_a_model_out_of_git(location, root, tmp_path):
     with closing(serve(location, tmp_path / "log", *flags)) as client:
         refused = client.call("write_file", {"path": ".git/hooks/pre-commit", "content": "true"})
     assert outcome(refused)["code"] == "read_only"
+
+
+def test_over_http_a_client_that_reconnects_is_not_told_to_redo_its_edit(location, root, tmp_path):
+    fill(root, {"f": "a"})
+    insert = {"edits": [change("f", "a", "a+")]}
+    command = [*COUNTERFOIL, "serve", "--store", location, "--root", root, "--http", "0", "--no-auth"]
+    with http_server(command, tmp_path / "log") as server, http_client() as first, http_client() as second:
+        initialize(first, server.url)
+        unread = [call_tool(first, server.url, "edit_files", insert) for _ in range(2)]
+        call_tool(first, server.url, "read_file", {"path": "f"})
+        call_tool(first, server.url, "edit_files", insert)
+        again = call_tool(initialize(second, server.url), server.url, "edit_files", insert)
+    assert all("redo the edit" in text_of(each) and "--session" in text_of(each) for each in unread)
+    assert (outcome(again)["status"], outcome(again)["data"]["prior_applied"]) == ("needs_read", True)
+    assert "do not send it again. Read f " in text_of(again)
+    assert tree(root) == {"f": b"a+"}

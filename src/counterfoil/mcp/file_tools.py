@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from counterfoil import CounterfoilError, DriftError, Mount, Session, Store, Workspace
 from counterfoil.mcp import builtin_tools
 from counterfoil.mcp.hosts import OPEN_SESSIONS, Sessions, call_id, call_key
 from counterfoil.mcp.outcome import OUTCOME, Json, refusal, text_block, tool_result
+from counterfoil.mcp.reconnections import Reconnections
 
 TENANT = "{tenant}"
 
@@ -45,6 +46,7 @@ class FileTools:
         self._sessions = Sessions(store, settings.session, "serve", on_drift=settings.on_drift)
         self._workspace_of = lru_cache(OPEN_SESSIONS)(self._open)
         self._opening = threading.Lock()
+        self._reconnections = Reconnections(store.limits.retry_window_seconds)
         table = self._table({})
         self.definitions = store.file_tools(table, **self._how) + builtin_tools.definitions(store)
         self.instructions = (
@@ -55,7 +57,9 @@ class FileTools:
     def call(self, tool: str, arguments: Json, meta: Json, client: str | None = None) -> Json:
         """A result in its wire form. A refusal is a result too."""
         try:
-            result = self._call(self._sessions.of(meta, client), tool, arguments, meta)
+            run = partial(self._call, self._sessions.of(meta, client), tool, arguments, meta)
+            is_unnamed = client and not self._sessions.name_given(meta)
+            result = self._reconnections.answer(tool, arguments, run) if is_unnamed else run()
         except CounterfoilError as error:
             result = refusal(error)
         if result["_meta"][OUTCOME]["code"] == "session_deleted":

@@ -37,10 +37,11 @@ class Sessions:
 
     def of(self, meta: Json, client: str | None = None) -> Session:
         """`client` tells apart those who share a server, so that none counts another's reads as its own."""
-        named = _ours(meta, SESSION) or self._given or _hosts(meta, "threadId")
-        return self._named(
-            named or (f"{self._fallback}-{digest(client).hex()[:8]}" if client else self._fallback)
-        )
+        fallback = f"{self._fallback}-{digest(client).hex()[:8]}" if client else self._fallback
+        return self._named(self.name_given(meta) or fallback)
+
+    def name_given(self, meta: Json) -> str | None:
+        return _ours(meta, SESSION) or self._given or _hosts(meta, "threadId")
 
     def forget(self) -> None:
         """After `session_deleted`, so that the name starts a new session."""
