@@ -6,6 +6,7 @@ import json
 import re
 from urllib.parse import quote
 
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -127,3 +128,15 @@ def test_json_stays_json_and_loses_the_secret_whatever_surrounds_it(head, tail, 
     assert json.loads(erased)["n"] == 1
     assert MARK in json.loads(json.loads(erased)["arguments"])["k"]
     assert eraser.text(erased) is erased
+
+
+@pytest.mark.parametrize(
+    ("charset", "secret"),
+    [("cp850", "Grüße-aus-Köln-7"), ("koi8-r", "пароль-Zq7-секрет"), ("shift_jis", "合言葉は山と川-9Zq7")],
+)
+def test_a_secret_is_found_in_any_charset_that_recall_can_show(store, session, charset, secret):
+    data = f"before {secret} after".encode(charset)
+    handle = store.artifacts.put(data, content_type=f"text/plain; charset={charset}").handle
+    assert secret in session.recall(handle)
+    store.scrub(secret)
+    assert f"before {MARK} after" in session.recall(handle)

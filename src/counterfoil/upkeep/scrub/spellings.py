@@ -6,6 +6,8 @@ import re
 import string
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from encodings.aliases import aliases
+from functools import cache
 from typing import Any, NamedTuple
 
 from counterfoil.artifacts.scrub_mark import SCRUB_MARK
@@ -123,7 +125,7 @@ def _twins(secret: str) -> Iterator[tuple[bytes, bytes]]:
             yield text.encode(encoding, "surrogatepass"), SCRUB_MARK.encode(encoding)
         for nul in _NULS:
             yield to_bytes(nul.join(text)), to_bytes(nul.join(SCRUB_MARK))
-        for encoding in ("latin-1", "cp1252"):
+        for encoding in () if text.isascii() else _code_pages():
             with suppress(UnicodeEncodeError):
                 yield text.encode(encoding), MARK
         if len(data := to_bytes(text)) >= _SHORTEST_IN_BASE64:
@@ -131,6 +133,17 @@ def _twins(secret: str) -> Iterator[tuple[bytes, bytes]]:
                 core, stars = _base64_core(data, shift), _base64_core(b"*" * len(data), shift)
                 yield core, stars
                 yield core.replace(b"+", b"-").replace(b"/", b"_"), stars
+
+
+@cache
+def _code_pages() -> list[str]:
+    """The encodings that agree with ASCII, any of which an artifact may declare."""
+    found = []
+    for encoding in sorted(set(aliases.values())):
+        with suppress(LookupError, ValueError):  # not for text, or not on this system
+            if SCRUB_MARK.encode(encoding) == MARK:
+                found.append(encoding)
+    return found
 
 
 def _base64_core(data: bytes, shift: int) -> bytes:
