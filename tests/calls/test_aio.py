@@ -187,3 +187,13 @@ def test_an_artifact_streams(store):
 
     streamed = asyncio.run(pieces())
     assert len(streamed) > 1 and b"".join(streamed) == data[5:]
+
+
+def test_an_awaited_history_reads_the_store_no_further(run):
+    async def scenario(session):
+        await session.add(user("Go."), asks(("a", "dump", {})))
+        await session.run_pending({"dump": lambda: "x" * 30_000})
+        await session.add(says("Done."))
+        return await session.history(whole=True)
+
+    assert run(scenario)[2].message["content"] == "x" * 30_000  # the store is closed by now

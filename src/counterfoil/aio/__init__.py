@@ -58,7 +58,6 @@ class Session(Twin[SyncSession]):
     add = twin(SyncSession.add)
     view = twin(SyncSession.view)
     compact = twin(SyncSession.compact)
-    history = twin(SyncSession.history)
     steps = twin(SyncSession.steps)
     pending = twin(SyncSession.pending)
     deny = twin(SyncSession.deny)
@@ -71,6 +70,8 @@ class Session(Twin[SyncSession]):
     drift = twin(SyncSession.drift)
     accept_drift = twin(SyncSession.accept_drift)
     drift_notice = twin(SyncSession.drift_notice)
+    # Lists, since what is lazy would read the store on the loop.
+    history = twin_giving(list, SyncSession.history)
     events = twin_giving(list, SyncSession.events)
     workspace = twin_giving(Workspace, SyncSession.workspace)
     child = twin_giving(_session, SyncSession.child)
