@@ -146,8 +146,7 @@ class Session:
 
     def child(self, name: str) -> "Session":
         """Create or resume a session for a sub-agent: `<this name>/<name>`, with this format and policies."""
-        name = f"{self.name}/{name}"
-        journal = opening.find_or_create(self._ledger, name, self.format, self.policy, parent=self.name)
+        journal = opening.find_or_create_child(self._ledger, self.name, name, self.format, self.policy)
         on_drift: str | None = self._files.on_drift
         if on_drift == "warn" and not self._on_drift:  # nobody chose it, so a restored child stays strict
             on_drift = None

@@ -122,3 +122,13 @@ def test_a_fault_in_a_restore_leaves_the_whole_family_or_none_of_it(tmp_path, ot
             store.gc()
             assert names(store) in (["team", "team/scout"], *([] if crash.notes else [[]]))
             assert contents(store)["sessions"] == len(names(store))
+
+
+def test_a_session_that_would_not_move_with_the_parent_is_not_taken_for_its_child(store):
+    parent = store.session("team", policy=counterfoil.Policy(prune=False))
+    strangers = {"alice": store.session("team/alice"), "a/b": parent.child("a").child("b")}
+
+    for name, stranger in strangers.items():
+        with pytest.raises(counterfoil.CounterfoilError, match="not a child of 'team'") as refusal:
+            parent.child(name)
+        assert (refusal.value.code, stranger.position) == ("name_taken", 1)

@@ -34,6 +34,20 @@ def find_or_create(
     return ledger.get(name)
 
 
+def find_or_create_child(ledger: Ledger, parent: str, name: str, format: str, policy: Policy) -> Journal:
+    """A stranger under that name would be left out of the parent's snapshots, forks and delete."""
+    journal = find_or_create(ledger, f"{parent}/{name}", format, policy, parent)
+    with ledger.db.read() as tx:
+        opened = cast(Opened, records.at(tx, journal.id, 1).event)
+    if opened.parent != parent:
+        raise CounterfoilError(
+            "name_taken",
+            f"There is already a session {journal.name!r}, and it is not a child of {parent!r}. Nothing was "
+            "changed. Give the child another name, or open that session by its full name.",
+        )
+    return journal
+
+
 def resume(journal: Journal, format: str | None, policy: Policy | None) -> tuple[Opened, Policy]:
     with journal.db.read() as tx:
         opened = cast(Opened, records.at(tx, journal.id, 1).event)
