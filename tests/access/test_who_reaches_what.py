@@ -65,7 +65,7 @@ def world(tmp_path_factory):
             for role in ("owner", "agent")
         }
         store.audit.refused("http", "denied", key=OWNERS_ONLY)
-        flags = ["--store", location, "--limit", "failed_logins=1000", "--http", "0"]
+        flags = ["--store", location, "--set-limit", "failed_logins=1000", "--http", "0"]
         commands = {
             "serve": ["serve", "--root", home / "{tenant}", "--check", "quick=true", *flags],
             "wrap": ["wrap", *flags, "--", *ECHO_SERVER],

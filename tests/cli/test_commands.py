@@ -68,11 +68,13 @@ def test_a_mistyped_store_never_answers_as_if_all_were_fine(tmp_path):
 
 def test_a_refused_file_names_the_flag_that_helps(location, tmp_path):
     (file := tmp_path / "run.json").write_text('[{"role": "user", "content": "Go."}]')
-    assert "--limit" in cli("import", file, "--limit", "session_bytes=9", store=location, status=1).err
+    assert (
+        "--set-limit" in cli("import", file, "--set-limit", "session_bytes=9", store=location, status=1).err
+    )
     cli("import", file, store=location)
     snapshot = cli("snapshot", "run", "-", store=location).stdout
     assert "--session" in cli("restore", "-", stdin=snapshot, store=location, status=1).err
-    small = ("--session", "b", "--limit", "snapshot_bytes=9")
+    small = ("--session", "b", "--set-limit", "snapshot_bytes=9")
     assert "too_large" in cli("restore", "-", *small, stdin=snapshot, store=location, status=1).err
 
 

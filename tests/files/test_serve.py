@@ -19,7 +19,7 @@ TOOLS = "read_file list_files write_file edit_files move_file delete_file verify
 def served(tmp_path_factory):
     home = tmp_path_factory.mktemp("served").resolve()
     flags = ["--root", fill(home / "root", {}), "--mount", f"/docs={fill(home / 'docs', {'guide': 'g'})},ro"]
-    flags += ["--check", "tests=echo 1 failed; false", "--limit", "message_bytes=1000000"]
+    flags += ["--check", "tests=echo 1 failed; false", "--set-limit", "message_bytes=1000000"]
     with closing(serve(home / "store", home / "log", *flags)) as client:
         client.root, client.location = home / "root", home / "store"
         yield client

@@ -12,7 +12,7 @@ from tests.support.http import http_server
 
 SUITE = Path(__file__).parents[1] / "node_modules/@modelcontextprotocol/conformance/dist/index.js"
 MANUAL = Path(__file__).parents[2] / "docs/http.md"
-OPEN = ["--http", "0", "--no-auth", "--limit", "http_sessions=4"]
+OPEN = ["--http", "0", "--no-auth", "--set-limit", "http_sessions=4"]
 
 
 def verdicts(url, folder):

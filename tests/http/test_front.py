@@ -28,7 +28,7 @@ MODERN_HEADERS = {"Mcp-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/cal
 @pytest.fixture(scope="module")
 def front(tmp_path_factory):
     folder = tmp_path_factory.mktemp("front")
-    flags = "--http", "0", "--limit", "late_reply_seconds=0", "--limit", "http_sessions=2"
+    flags = "--http", "0", "--set-limit", "late_reply_seconds=0", "--set-limit", "http_sessions=2"
     with http_server(wrapped(folder / "store", ECHO_SERVER, *flags), folder / "log") as served:
         served.location = folder / "store"
         yield served
@@ -206,7 +206,7 @@ def test_a_server_is_stopped_when_its_session_is_deleted_or_must_make_room(front
 
 
 def test_an_idle_server_is_stopped(location, tmp_path):
-    command = wrapped(location, ECHO_SERVER, "--http", "0", "--no-auth", "--limit", "idle_seconds=0.2")
+    command = wrapped(location, ECHO_SERVER, "--http", "0", "--no-auth", "--set-limit", "idle_seconds=0.2")
     with http_server(command, tmp_path / "log") as served, http_client() as client:
         client.headers.update(MODERN_HEADERS)
         server = server_of(call_tool(client, served.url, "send", _meta=MODERN))

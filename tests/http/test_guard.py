@@ -17,8 +17,8 @@ INITIALIZE = message("initialize", **HELLO)
 def guarded(reference, tmp_path_factory):
     folder = tmp_path_factory.mktemp("guarded")
     flags = ["--http", "0", "--allow-host", "tools.example", "--allow-origin", "https://app.example"]
-    flags += ["--limit", "message_bytes=100000", "--limit", "failed_logins=1000"]
-    flags += ["--allow-tenant", "default", "--limit", "lease_seconds=0.1"]
+    flags += ["--set-limit", "message_bytes=100000", "--set-limit", "failed_logins=1000"]
+    flags += ["--allow-tenant", "default", "--set-limit", "lease_seconds=0.1"]
     command = wrapped(folder / "store", reference.command, *flags)
     with counterfoil.open(folder / "store") as store, http_server(command, folder / "log") as served:
         served.store, served.token = store, store.tokens.create("agent").secret
@@ -149,7 +149,7 @@ def test_what_is_not_http_or_is_cut_off_does_not_disturb_it(guarded):
 
 def test_guessing_is_cut_off_without_shutting_out_a_caller_who_is_known(reference, location, store, tmp_path):
     known, unseen = (store.tokens.create("agent").secret for _ in range(2))
-    command = wrapped(location, reference.command, "--http", "0", "--limit", "failed_logins=3")
+    command = wrapped(location, reference.command, "--http", "0", "--set-limit", "failed_logins=3")
     with http_server(command, tmp_path / "log") as served, http_client() as client:
 
         def status(token):

@@ -75,7 +75,7 @@ def fronting(location, url, *flags):
 
 @pytest.fixture
 def client(remote, location, tmp_path):
-    flags = "--header", "X-Key: key ${SECRET}", "--limit", "message_bytes=100000"
+    flags = "--header", "X-Key: key ${SECRET}", "--set-limit", "message_bytes=100000"
     command = fronting(location, remote.url, *flags)
     with closing(LineClient(command, tmp_path / "log", env={"SECRET": "s3"})) as started:
         asked = started.request("initialize", **HELLO)

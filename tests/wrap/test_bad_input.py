@@ -7,7 +7,7 @@ import pytest
 from tests.support.cli import cli
 from tests.support.mcp import eventually, outcome, text_of
 
-SMALL = "--limit", "message_bytes=100000"
+SMALL = "--set-limit", "message_bytes=100000"
 
 
 def test_a_bad_line_from_the_client_gets_an_error_with_its_id_where_it_has_one(gateway):
@@ -162,7 +162,7 @@ def test_a_session_name_that_cannot_be_used_is_refused_at_the_start(location):
 
 
 def test_a_result_over_the_artifact_limit_is_passed_on_whole_and_its_replay_names_no_handle(gateway):
-    wrap, key = gateway("--limit", "artifact_bytes=30000"), {"counterfoil/key": "k"}
+    wrap, key = gateway("--set-limit", "artifact_bytes=30000"), {"counterfoil/key": "k"}
     assert "line\n" * 10_000 in text_of(wrap.run("send", meta=key, result="line\n" * 10_000))
     again = wrap.answered_here("send", meta=key)
     assert (outcome(again)["status"], "cf_" in text_of(again)) == ("completed_with_issues", False)
@@ -181,8 +181,8 @@ def test_a_store_that_cannot_be_opened_ends_the_gateway_and_says_why(tmp_path):
         ["--effect", "send=maybe"],
         ["--identity", "send="],
         ["--inline-chars", "many"],
-        ["--limit", "nothing=1"],
-        ["--limit", "stub_chars=1"],
+        ["--set-limit", "nothing=1"],
+        ["--set-limit", "stub_chars=1"],
     ],
 )
 def test_a_bad_flag_is_wrong_usage(location, flags):

@@ -137,7 +137,7 @@ def test_a_second_gateway_waits_for_the_result_of_a_running_call(gateway):
 
 
 def test_a_send_that_is_cancelled_and_then_succeeds_gives_the_retry_its_late_result_once(gateway, store):
-    wrap = gateway("--limit", "late_reply_seconds=300")
+    wrap = gateway("--set-limit", "late_reply_seconds=300")
     request = wrap.start("send", ANN, {"callId": "a"})
     wrap.cancel(request)
     eventually(lambda: statuses(store) == ["unknown"])
@@ -150,7 +150,7 @@ def test_a_send_that_is_cancelled_and_then_succeeds_gives_the_retry_its_late_res
 
 
 def test_a_cancelled_send_that_the_server_never_answers_is_held_and_a_late_result_still_counts(gateway):
-    wrap = gateway("--limit", "late_reply_seconds=0.1")
+    wrap = gateway("--set-limit", "late_reply_seconds=0.1")
     request = wrap.start("send", ANN)
     wrap.cancel(request)
     assert outcome(wrap.answered_here("send", ANN))["status"] == "unknown"
@@ -212,7 +212,7 @@ def test_once_replays_an_identical_call_with_no_key_until_the_window_ends(gatewa
     assert is_replay(wrap.answered_here("send", ANN))
     assert is_replay(gateway("--once", "send").answered_here("send", ANN))
     wrap.run("send", {"to": "bob"})
-    gateway("--once", "send", "--limit", "retry_window_seconds=0").run("send", ANN)
+    gateway("--once", "send", "--set-limit", "retry_window_seconds=0").run("send", ANN)
 
 
 def test_a_model_cannot_settle_a_once_call_or_one_that_it_was_not_told_of(gateway, store):

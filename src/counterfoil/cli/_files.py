@@ -8,7 +8,7 @@ from typing import IO
 from counterfoil import CounterfoilError
 from counterfoil.cli._parser import Parser
 
-_FLAGS = {"name_taken": "--session NAME", "bad_name": "--session NAME", "too_large": "--limit NAME=N"}
+_FLAGS = {"name_taken": "--session NAME", "bad_name": "--session NAME", "too_large": "--set-limit NAME=N"}
 
 
 def source(file: str) -> str | IO[bytes]:

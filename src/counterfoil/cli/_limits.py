@@ -1,4 +1,4 @@
-"""`--limit NAME=N`, for the commands that can meet a limit. Their function gets `limits`."""
+"""`--set-limit NAME=N`, for the commands that can meet a limit. Their function gets `limits`."""
 
 import argparse
 from dataclasses import fields, replace
@@ -25,7 +25,7 @@ class _Change(argparse.Action):
 
 def add_flag(parser: Parser, such_as: str = "retry_window_seconds or message_bytes") -> None:
     parser.add_argument(
-        "--limit",
+        "--set-limit",
         dest="limits",
         metavar="NAME=N",
         action=_Change,
