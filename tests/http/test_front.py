@@ -62,7 +62,8 @@ def start(client, url, arguments, meta=None):
     """A call whose response stays open. Its first message is progress."""
     body = message("tools/call", name="send", arguments=arguments, _meta={"progressToken": 0, **(meta or {})})
     response = client.send(client.build_request("POST", url, json=body), stream=True)
-    messages = messages_in(response)
+    # A slow server's notice of its tools, which follows `initialize`, may arrive on this stream.
+    messages = (each for each in messages_in(response) if "list_changed" not in each.get("method", ""))
     assert next(messages)["params"] == {"progressToken": 0, "progress": 1}
     return response, messages
 
