@@ -77,13 +77,14 @@ class Timeline(Fold):
 
     def apply(self, record: Record) -> None:
         position, self.last_ms, event = record
-        if isinstance(event, Said | Notice | Transition):
+        if isinstance(event, (Said, Notice, Transition)):
             self.changed_at = position
         match event:
             case Said():
                 self._say(position, event)
-            case Intent() | Referred() if event.ask:
-                self._bind(position, event)
+            case Intent() | Referred():
+                if event.ask:
+                    self._bind(position, event)
             case Outcome(superseded=False) if event.status != "unknown":
                 self._end(position, event.ref, event.status, event.output)
             case Settled(happened=True):

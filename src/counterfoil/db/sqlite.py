@@ -61,6 +61,7 @@ class Connection:
         self.raw.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # or some queries are planned anew each time
         self.raw.execute(_SETTINGS).fetchall()
         self._synced = True
+        self._execute = self.raw.cursor().execute  # one for all statements, each of which is run to its end
 
     def _set_synced(self, synced: bool) -> None:
         if synced != self._synced:
@@ -69,10 +70,10 @@ class Connection:
 
     def begin(self, *, synced: bool) -> None:
         self._set_synced(synced)
-        self.raw.execute("BEGIN IMMEDIATE")
+        self._execute("BEGIN IMMEDIATE")
 
     def commit(self) -> None:
-        self.raw.execute("COMMIT")
+        self._execute("COMMIT")
 
     def roll_back(self) -> None:
         if self.raw.in_transaction:
@@ -80,24 +81,24 @@ class Connection:
                 self.raw.execute("ROLLBACK")
 
     def run(self, sql: str, *parameters: Any) -> int:
-        self.raw.execute(sql, parameters)
+        self._execute(sql, parameters).fetchall()
         return self.raw.changes()
 
     def queue(self, sql: str, *parameters: Any) -> None:
-        self.raw.execute(sql, parameters)
+        self._execute(sql, parameters).fetchall()
 
     def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self.raw.executemany(sql, rows)
 
     def all(self, sql: str, *parameters: Any) -> list[Row]:
-        return self.raw.execute(sql, parameters).fetchall()
+        return self._execute(sql, parameters).fetchall()
 
     def one(self, sql: str, *parameters: Any) -> Row | None:
-        rows = self.raw.execute(sql, parameters).fetchall()
+        rows = self._execute(sql, parameters).fetchall()
         return rows[0] if rows else None
 
     def guess_empty(self, sql: str, *parameters: Any) -> None:
-        if self.raw.execute(sql, parameters).fetchall():
+        if self._execute(sql, parameters).fetchall():
             raise WrongGuess
 
     def allow_loss(self) -> None:

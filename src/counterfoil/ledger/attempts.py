@@ -1,6 +1,5 @@
 """One attempt at a call, from its recorded intent to its recorded outcome."""
 
-import inspect
 import logging
 import sys
 import weakref
@@ -9,6 +8,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NamedTuple, Self
 
 from counterfoil.artifacts.catalog import Data, moment
@@ -87,11 +87,11 @@ class Attempt:
             return self.result
         with self.running():
             value = tool()
-            if inspect.iscoroutine(value):
+            if isinstance(value, CoroutineType):
                 value.close()
-            if inspect.iscoroutine(value) or inspect.isasyncgen(value):
+            if isinstance(value, (CoroutineType, AsyncGeneratorType)):
                 raise TypeError(f"{self._request.tool} is async and was not run. Use counterfoil.aio.")
-            self.complete(list(value) if inspect.isgenerator(value) else value)
+            self.complete(list(value) if isinstance(value, GeneratorType) else value)
         assert self.result
         return self.result
 

@@ -31,9 +31,9 @@ _REF = re.compile(r"call-[a-z0-9]{20}")
 def new_ref() -> str:
     """A call's own name, which the public objects call its `key`.
 
-    It starts with the time, so that new calls fall on the same few pages of each index.
+    It starts with the time, to about 4 ms, so that new calls fall on the last page of each index.
     """
-    return f"call-{int(time.time()) % 2**32:08x}{random_name(12)}"
+    return f"call-{(time.time_ns() >> 22) % 2**40:010x}{random_name(10)}"
 
 
 def is_ref(name: object) -> bool:
