@@ -8,12 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import zstandard
 
 from counterfoil.values import to_text
 
 CHUNK_BYTES = 128 * 1024
+_BLOCK_BYTES = 8 * 1024
 
 
 class _Contexts(threading.local):
@@ -62,8 +64,19 @@ class Chunk:
         return (
             self.first_byte + len(self.data),
             self.first_char + chars,
-            self.first_line + self.data.count(b"\n"),
+            self.first_line + self._line_feeds[-1],
         )
+
+    @cached_property
+    def _line_feeds(self) -> list[int]:
+        """How many come before each block, so that no later count has to start at the beginning."""
+        starts = range(0, len(self.data), _BLOCK_BYTES)
+        return [0, *accumulate(self.data.count(b"\n", at, at + _BLOCK_BYTES) for at in starts)]
+
+    def line_at(self, byte: int) -> int:
+        """The line, counted from 1 in the body, that holds this byte of the chunk."""
+        block, rest = divmod(byte, _BLOCK_BYTES)
+        return 1 + self.first_line + self._line_feeds[block] + self.data.count(b"\n", byte - rest, byte)
 
 
 class Compression:

@@ -144,12 +144,11 @@ class _Window:
 
 
 def _windows(body: Body, start: int, reach_bytes: int = REACH_BYTES) -> Iterator[_Window]:
-    chunks = map(_past_the_mark, body.chunks(char=max(start - _BEHIND_BYTES, 0)))
-    encoded = ((chunk, _valid_utf8(chunk)) for chunk in chunks)
+    chunks = map(_valid_utf8, map(_past_the_mark, body.chunks(char=max(start - _BEHIND_BYTES, 0))))
     behind = b""
-    for (chunk, data), (following, ahead) in pairwise(chain(encoded, [(None, b"")])):
-        end_char = following.first_char if following else body.chars
-        if chunk and end_char > start:
+    for chunk, following in pairwise(chain(chunks, [Chunk(b"", body.size_bytes, body.chars, body.lines)])):
+        data, ahead, end_char = chunk.data, following.data, following.first_char
+        if end_char > start:
             whole = b"".join((behind, data, ahead[: reach_bytes + 1]))
             yield _Window(
                 whole, len(behind), len(behind) + len(data), chunk, end_char, len(ahead) <= reach_bytes
@@ -164,19 +163,19 @@ def _past_the_mark(chunk: Chunk) -> Chunk:
     return Chunk(chunk.data.removeprefix(BOM_UTF8), len(BOM_UTF8), 1, 0)
 
 
-def _valid_utf8(chunk: Chunk) -> bytes:
+def _valid_utf8(chunk: Chunk) -> Chunk:
     # Text with no U+FFFD came from valid UTF-8, unless it holds a surrogate, which starts with the byte ED.
     if chunk.data.isascii() or ("\ufffd" not in chunk.text and b"\xed" not in chunk.data):
-        return chunk.data
-    return valid_unicode(chunk.text).encode()
+        return chunk
+    return Chunk(valid_unicode(chunk.text).encode(), chunk.first_byte, chunk.first_char, chunk.first_line)
 
 
 def _matches(pattern: Pattern, window: _Window, start: int) -> Iterator[tuple[Match, int]]:
     """Each match that starts in the window's own chunk, with the offset from which the search goes on."""
-    data, at, offset, line = window.data, window.start, window.chunk.first_char, window.chunk.first_line + 1
-    position = at
+    data, at, offset = window.data, window.start, window.chunk.first_char
+    is_ascii, position = window.end_char - offset == window.end - at, at
     if start > offset:
-        position += len(valid_unicode(window.chunk.text[: start - offset]).encode())
+        position += start - offset if is_ascii else len(window.chunk.text[: start - offset].encode())
     # Stopping one byte short lets $ and \b see that the text goes on.
     reach = len(data) if window.is_last else len(data) - 1
     compiled = pattern.quickest_for(data)
@@ -185,14 +184,15 @@ def _matches(pattern: Pattern, window: _Window, start: int) -> Iterator[tuple[Ma
         if first >= window.end:
             return
         first = _character_start(data, first)
-        offset, line, at = offset + _chars(data[at:first]), line + data.count(b"\n", at, first), first
+        offset += first - at if is_ascii else len(_decode(data[at:first]))
+        line, at = window.chunk.line_at(first - window.start), first
         if span := _short_line(data, first):
             text, position = _decode(data[span[0] : span[1]]).removesuffix("\r"), span[1] + 1
         else:
             text, position = _excerpt(data, first, last), max(last, first + 1)
             while position < len(data) and data[position] & 0xC0 == 0x80:
                 position += 1
-        yield Match(offset, line, text, data, span), offset + _chars(data[first:position])
+        yield Match(offset, line, text, data, span), offset + len(_decode(data[first:position]))
 
 
 def _short_line(data: bytes, at: int) -> tuple[int, int] | None:
@@ -219,10 +219,6 @@ def _character_start(data: bytes, at: int) -> int:
 
 def _decode(data: bytes) -> str:
     return data.decode(errors="ignore")  # only a character cut by a slice's edge can be invalid
-
-
-def _chars(data: bytes) -> int:
-    return len(data) if data.isascii() else len(_decode(data))
 
 
 def _context_lines(lines: list[bytes]) -> list[str]:
