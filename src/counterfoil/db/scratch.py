@@ -9,7 +9,6 @@ from counterfoil.db.sqlite import Connection
 class Scratch(Connection):
     def __init__(self) -> None:
         self.raw = apsw.Connection(":memory:")
-        self._execute = self.raw.cursor().execute
         for migration in MIGRATIONS:
             for statement in migration:
                 self.run(statement.format(id="INTEGER PRIMARY KEY", blob="BLOB", clustered=""))

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,11 @@ class Connection:
         self.raw.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # or some queries are planned anew each time
         self.raw.execute(_SETTINGS).fetchall()
         self._synced = True
-        self._execute = self.raw.cursor().execute  # one for all statements, each of which is run to its end
+
+    @cached_property
+    def _cursor(self) -> apsw.Cursor:
+        """One for all statements, each of which is run to its end."""
+        return self.raw.cursor()
 
     def _set_synced(self, synced: bool) -> None:
         if synced != self._synced:
@@ -70,10 +74,10 @@ class Connection:
 
     def begin(self, *, synced: bool) -> None:
         self._set_synced(synced)
-        self._execute("BEGIN IMMEDIATE")
+        self._cursor.execute("BEGIN IMMEDIATE")
 
     def commit(self) -> None:
-        self._execute("COMMIT")
+        self._cursor.execute("COMMIT")
 
     def roll_back(self) -> None:
         if self.raw.in_transaction:
@@ -81,24 +85,24 @@ class Connection:
                 self.raw.execute("ROLLBACK")
 
     def run(self, sql: str, *parameters: Any) -> int:
-        self._execute(sql, parameters).fetchall()
+        self._cursor.execute(sql, parameters).fetchall()
         return self.raw.changes()
 
     def queue(self, sql: str, *parameters: Any) -> None:
-        self._execute(sql, parameters).fetchall()
+        self._cursor.execute(sql, parameters).fetchall()
 
     def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self.raw.executemany(sql, rows)
 
     def all(self, sql: str, *parameters: Any) -> list[Row]:
-        return self._execute(sql, parameters).fetchall()
+        return self._cursor.execute(sql, parameters).fetchall()
 
     def one(self, sql: str, *parameters: Any) -> Row | None:
-        rows = self._execute(sql, parameters).fetchall()
+        rows = self._cursor.execute(sql, parameters).fetchall()
         return rows[0] if rows else None
 
     def guess_empty(self, sql: str, *parameters: Any) -> None:
-        if self._execute(sql, parameters).fetchall():
+        if self._cursor.execute(sql, parameters).fetchall():
             raise WrongGuess
 
     def allow_loss(self) -> None:
