@@ -154,25 +154,6 @@ def test_a_timeout_that_the_caller_is_handling_does_not_make_a_failure_unknown(r
     assert run(scenario).status == "failed"
 
 
-@pytest.mark.parametrize("asks_again_for", [{"n": 1}, {"n": 2}])
-def test_a_waiting_call_gets_its_own_result_though_the_id_is_reused_meanwhile(
-    session, monkeypatch, asks_again_for
-):
-    session.add(asks(("call_0", "send", {"n": 1})))
-    first = session.begin("send", {"n": 1}, id="call_0")
-
-    def first_worker_goes_on():
-        with first:
-            first.complete({"sent": 1})
-        session.add(asks(("call_0", "send", asks_again_for)))
-        yield 0
-
-    monkeypatch.setattr("counterfoil.aio._driver.pauses", first_worker_goes_on)
-    waiting = aio.Session(session).call("send", lambda n: "sent again", {"n": 1}, id="call_0")
-    assert asyncio.run(waiting).value == {"sent": 1}
-    assert [call.arguments for call in session.pending()] == [asks_again_for]
-
-
 def test_begin_does_not_wait_when_it_is_told_not_to(session):
     with session.begin("send", key="k"):
         assert asyncio.run(aio.Session(session).begin("send", key="k", wait=False)) is None

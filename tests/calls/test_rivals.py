@@ -1,11 +1,13 @@
 """Threads and processes that want the same call."""
 
+import asyncio
 import os
 import signal
 
 import pytest
 
 import counterfoil
+from counterfoil import aio
 from tests.support.chat import asks, results_in
 from tests.support.crashes import exit_status, forked
 
@@ -29,8 +31,9 @@ def test_a_second_worker_waits_for_the_first_ones_result(store, location, gate, 
     [
         lambda session: session.call("send", pytest.fail, {"n": 1}, id="call_0"),
         lambda session: session.run_pending({"send": pytest.fail})[0],
+        lambda session: asyncio.run(aio.Session(session).call("send", pytest.fail, {"n": 1}, id="call_0")),
     ],
-    ids=["call", "run_pending"],
+    ids=["call", "run_pending", "aio"],
 )
 def test_a_waiting_worker_gets_its_own_calls_result_though_the_id_is_reused_meanwhile(
     session, monkeypatch, take_up, asks_again_for
@@ -44,7 +47,8 @@ def test_a_waiting_worker_gets_its_own_calls_result_though_the_id_is_reused_mean
         session.add(asks(("call_0", "send", asks_again_for)))
         yield 0
 
-    monkeypatch.setattr("counterfoil.ledger.calls.pauses", first_worker_goes_on)
+    for driver in ("ledger.calls", "aio._driver"):
+        monkeypatch.setattr(f"counterfoil.{driver}.pauses", first_worker_goes_on)
     assert take_up(session).value == {"sent": 1}
     assert [call.arguments for call in session.pending()] == [asks_again_for]
 
