@@ -4,22 +4,30 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
 CORE_TESTS := $(addprefix tests/,artifacts calls cli context ledger snapshots transcripts upkeep)
-BENCHMARKS ?= steps calls wrap recall edits drift inspector workers upkeep frameworks
+NODE_MODULES := tests/node_modules
+BENCHMARKS ?= steps growth resume calls telemetry queries wrap hosts watch history recall edits drift inspector workers upkeep frameworks
 
 # The tests sync very often and model power loss themselves, so they run in memory where there is room.
 IN_MEMORY := $(shell df -Pk /dev/shm 2>/dev/null | awk '$$4 + 0 > 8000000 { print "TMPDIR=/dev/shm" }')
 
-.PHONY: demo install test test-lowest lint soak bench
+.PHONY: demo install hosts test test-lowest test-newest-hosts lint soak bench
 
 demo: $(VENV)/.core
 	@$(BIN)/counterfoil demo
 
 install: $(VENV)/.dev
 
-test: install tests/node_modules
+hosts: install
+	$(BIN)/python -m tests.support.hosts
+
+test: install $(NODE_MODULES) hosts
 	$(BIN)/python -m tests.support.programs
 	$(BIN)/python -m compileall -q src
-	$(IN_MEMORY) $(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(IN_MEMORY) $(BIN)/pytest --numprocesses 4 --dist worksteal
+
+test-newest-hosts: export COUNTERFOIL_TEST_HOSTS = newest
+test-newest-hosts: hosts
+	$(IN_MEMORY) $(BIN)/pytest --numprocesses 2 tests/hosts/real
 
 test-lowest: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-lowest
@@ -35,12 +43,18 @@ lint: install
 
 soak: install
 	$(IN_MEMORY) $(BIN)/python -m tests.faults.remove_syncs
+	$(IN_MEMORY) $(BIN)/python -m tests.simulation.remove_fixes
+	$(IN_MEMORY) $(BIN)/python -m tests.faults.interrupt_all
 	$(IN_MEMORY) $(BIN)/python -m tests.simulation.run --faults 10000
+	$(IN_MEMORY) $(BIN)/python -m tests.simulation.run --faults 2000 --postgresql
+	$(IN_MEMORY) $(BIN)/python -m tests.context.odd_histories 10000
 
-bench: install tests/node_modules
+bench: install $(NODE_MODULES) hosts
 	$(INSTALL) --group bench
 	$(BIN)/python -m tests.support.programs
-	@for name in $(BENCHMARKS); do echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
+	@missed=0; for name in $(BENCHMARKS); do \
+		echo; echo "== $$name"; $(BIN)/python -m benchmarks.$$name || missed=1; \
+	done; exit $$missed
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -54,6 +68,6 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --editable '.[all]' --group dev
 	@touch $@
 
-tests/node_modules: tests/package.json
-	cd tests && npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
+$(NODE_MODULES): %/node_modules: %/package.json | $(VENV)/.dev
+	$(BIN)/python -m tests.support.programs $*
 	@touch $@

@@ -1,4 +1,4 @@
-"""The inspector's pages for a 10,000-step session and a 1 GiB artifact, beside those a hundredth the size."""
+"""Pages of 10,000 sessions, a 10,000-step session and a 1 GiB artifact, and of a hundredth of each."""
 
 import argparse
 import statistics
@@ -9,11 +9,39 @@ from pathlib import Path
 
 import counterfoil
 from benchmarks.recall import log
-from tests.support.chat import asks, result, user
+from tests.support.chat import asks, result, says, user
 from tests.support.inspector import chromium, serving
+from tests.support.unknown import cut_off
 
-LOADS = 3
+LOADS = 5
 STEPS_TO_AN_EDIT, STEPS_TO_A_VIEW = 10, 50
+PROJECTS, RARE_SESSIONS, WAITING = 3, 25, 3
+
+
+def fill(store, sessions):
+    """Short sessions with a title, a host and reported usage, in few projects, so that each page is full."""
+    usage, apart = {"prompt_tokens": 9_000, "completion_tokens": 300}, max(sessions // RARE_SESSIONS, 1)
+    for n in range(sessions):
+        task = f"Mend the {'axolotl' if n % apart == 0 else 'checkout'} test, case {n}."
+        labels = {"project": f"/srv/project-{n % PROJECTS}", "host": "codex", "title": task}
+        reply = {
+            "id": f"r{n}",
+            "model": "gpt-5",
+            "choices": [{"message": says("It passes.")}],
+            "usage": usage,
+        }
+        session = store.session(f"session-{n}", labels=labels)
+        session.add(user(task), asks(("a", "shell", {"command": "make"})), result("a", f"built {n}"), reply)
+        if n < WAITING:
+            cut_off(session)
+    assert store.usage().total.dollars  # These two fill their indexes, which is done once for a store.
+    assert len(store.search("axolotl", limit=None)) == len(range(0, sessions, apart))
+    return {
+        "home": ("/", {}),
+        "home, one project": ("/", {"project": "/srv/project-0"}),
+        "search, a rare word": ("/", {"q": "axolotl"}),
+        "search, a word in every session": ("/", {"q": "passes"}),
+    }
 
 
 def run(store, steps, directory):
@@ -59,7 +87,7 @@ def fresh(stores, tabs):
     with serving(small) as first, serving(large) as second:
         both = ((first, of_small), (second, of_large))
         for tab, (inspector, _) in zip(tabs, both, strict=True):
-            tab.goto(inspector.link)
+            tab.goto(inspector.link.replace("/?", "/audit?"))  # a page that is not measured
         yield {name: [each.url(of[name][0], **of[name][1]) for each, of in both] for name in of_small}
         for tab in tabs:
             tab.goto("about:blank")
@@ -96,21 +124,27 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--mebibytes", type=int, default=1024)
+    parser.add_argument("--sessions", type=int, default=10_000)
+    parser.add_argument("--only", choices=("sessions", "steps"), help="the pages of a store, or of a session")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         stores = {}
         for share in (100, 1):
             with counterfoil.open(location := Path(scratch, f"store-{share}")) as store:
-                artifact = store.artifacts.put(log(max(options.mebibytes // share, 1)))
-                session = run(store, options.steps // share, Path(scratch, f"files-{share}"))
-                stores[location] = pages(session, artifact)
+                stores[location] = {}
+                if options.only != "sessions":
+                    artifact = store.artifacts.put(log(max(options.mebibytes // share, 1)))
+                    session = run(store, options.steps // share, Path(scratch, f"files-{share}"))
+                    stores[location] |= pages(session, artifact)
+                if options.only != "steps":  # last, so that these are the sessions on the home page
+                    stores[location] |= fill(store, options.sessions // share)
         with chromium() as browser:
             rows = measure(stores, [browser.new_page(), browser.new_page()])
     headings = ("first load", "its HTML alone", "later loads", "their HTML alone")
-    print(f"{'ms in Chromium; must reach 2':<30}" + "".join(f"{heading:>20}" for heading in headings))
-    print(" " * 30 + f"{'small':>8}{'large':>6}{'ratio':>6}" * len(headings))
+    print(f"{'ms in Chromium; must reach 2':<32}" + "".join(f"{heading:>20}" for heading in headings))
+    print(" " * 32 + f"{'small':>8}{'large':>6}{'ratio':>6}" * len(headings))
     for name, pairs in rows.items():
-        print(f"{name:<30}" + "".join(f"{a:>8.0f}{b:>6.0f}{b / a:>6.1f}" for a, b in pairs))
+        print(f"{name:<32}" + "".join(f"{a:>8.0f}{b:>6.0f}{b / a:>6.1f}" for a, b in pairs))
 
 
 if __name__ == "__main__":

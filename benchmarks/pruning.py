@@ -19,6 +19,12 @@ POLICIES = {
     "archive_arguments=True": counterfoil.Policy(archive_arguments=True),
     "cache_read=0.025": counterfoil.Policy(cache_read=0.025),
 }
+# As a coding agent's requests are: every reply is signed, and a system prompt and tools come first.
+SIGNED_POLICIES = {
+    "signed, default": counterfoil.Policy(),
+    'signed, thinking="drop"': counterfoil.Policy(thinking="drop"),
+}
+SYSTEM_TOKENS = 20_000
 QUOTING_ARGUMENTS = ("old_string", "old_str", "oldText")
 
 
@@ -60,6 +66,13 @@ def is_quoted_from(messages, quote):
     return any(bare(quote) in bare(message["content"]) for message in messages if message["role"] == "tool")
 
 
+def signed(transcript):
+    """The thinking is empty, so that it changes what may be pruned and not what is priced."""
+    thinking = {"thinking_blocks": [{"type": "thinking", "thinking": "", "signature": "signed"}]}
+    replies = [message | thinking if message["role"] == "assistant" else message for message in transcript]
+    return [{"role": "system", "content": "word" * SYSTEM_TOKENS}, *replies]
+
+
 def play(session, transcript):
     pruned, whole = (Bill(session.policy.cache_read, tokens) for _ in range(2))
     tally = Counter()
@@ -83,9 +96,10 @@ def main():
     parser.add_argument("transcripts", nargs="+", type=Path)
     transcripts = [json.loads(path.read_bytes()) for path in parser.parse_args().transcripts]
     print(f"{'policy':<24}{'cost':>6}{'worst':>7}{'misses':>8}")
-    for name, policy in POLICIES.items():
+    for name, policy in (POLICIES | SIGNED_POLICIES).items():
+        played = list(map(signed, transcripts)) if name in SIGNED_POLICIES else transcripts
         with tempfile.TemporaryDirectory() as directory, counterfoil.open(directory) as store:
-            tallies = [play(store.session(str(n), policy=policy), each) for n, each in enumerate(transcripts)]
+            tallies = [play(store.session(str(n), policy=policy), each) for n, each in enumerate(played)]
         total, worst = sum(tallies, Counter()), max(tally["cost"] / tally["unpruned"] for tally in tallies)
         cost, misses = total["cost"] / total["unpruned"], total["misses"] / max(total["edits"], 1)
         print(f"{name:<24}{cost:>6.2f}{worst:>7.2f}{misses:>8.0%}")

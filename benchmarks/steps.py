@@ -1,6 +1,7 @@
 """An agent's steps (a call, its result, the whole view) beside the frameworks' own stores, and at length.
 
-The results are source text from Python's standard library: 4 KB each, and each 50th 200 KB.
+The results are source text from Python's standard library: 4 KB each, and each 50th 200 KB. Beside
+the peers none becomes a stub, and each side keeps a history until it has the next, as an agent does.
 """
 
 import argparse
@@ -52,12 +53,14 @@ def our_steps(store, name, policy, texts):
             {"role": "assistant", "tool_calls": [{"id": id, "type": "function", "function": function}]}
         )
         session.call(tool, lambda path, text=text: text, arguments, id=id)
-        yield len(session.view())
+        view = session.view()
+        yield len(view)
 
 
 def ours(directory, texts):
     with counterfoil.open(directory) as store:
-        *_, messages = our_steps(store, "unpruned", counterfoil.Policy(prune=False), texts)
+        whole = counterfoil.Policy(prune=False, inline_chars=LARGE_RESULT_CHARS)
+        *_, messages = our_steps(store, "unpruned", whole, texts)
     return messages
 
 
@@ -71,9 +74,9 @@ def openai_agents(directory, texts):
             id, tool, arguments = call(number)
             asked = {"type": "function_call", "call_id": id, "name": tool, "arguments": arguments}
             await session.add_items([asked, {"type": "function_call_output", "call_id": id, "output": text}])
-            messages = len(await session.get_items())
+            history = await session.get_items()
         session.close()
-        return messages
+        return len(history)
 
     return asyncio.run(run())
 

@@ -1,3 +1,5 @@
+import gc
+import os
 from contextlib import ExitStack
 
 import pytest
@@ -7,7 +9,8 @@ from tests.support import services
 
 _DATABASES = ("sqlite", "postgresql")
 _BACKENDS = ("directory", "s3", "redis")
-_ON_BOTH = ("access", "calls", "context", "ledger", "scrub", "snapshots", "upkeep")
+_OF_THE_USER = ("COUNTERFOIL_STORE", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "XDG_CONFIG", "XDG_DATA")
+_ON_BOTH = ("access", "calls", "context", "ledger", "scrub", "search", "snapshots", "upkeep")
 
 
 def pytest_addoption(parser):
@@ -25,10 +28,17 @@ def pytest_configure(config):
         )
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection, in every forked child too, would walk all the frameworks' objects
+
+
 @pytest.fixture(autouse=True)
 def _away_from_the_users_store(tmp_path_factory, monkeypatch):
+    (home := tmp_path_factory.getbasetemp() / "home").mkdir(exist_ok=True)
+    monkeypatch.setenv("HOME", str(home))  # which holds what `setup` chose, and the agents' logs
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
-    monkeypatch.delenv("COUNTERFOIL_STORE", raising=False)
+    for name in [name for name in os.environ if name.startswith(_OF_THE_USER)]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("COUNTERFOIL_ARTIFACTS", "")  # --artifacts sets it, and this is undone afterwards
 
 

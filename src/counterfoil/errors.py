@@ -1,7 +1,8 @@
 """The errors that Counterfoil raises, and the two that a tool raises to speak to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 
 class CounterfoilError(Exception):
@@ -25,7 +26,12 @@ class OutcomeUnknown(CounterfoilError):
 
 
 class Suspend(CounterfoilError):
-    """Raised by a tool that must wait for an approval or an answer. Asking again continues the call."""
+    """Raised by a tool that must wait for an approval or an answer. Asking again continues the call.
+
+    Counterfoil raises it to pause a run. `calls` are then the `Call`s that a person must approve or settle.
+    """
+
+    calls: Sequence[Any] = ()
 
     def __init__(self, message: str = "The call is waiting for an approval or an answer.") -> None:
         super().__init__("suspended", message)

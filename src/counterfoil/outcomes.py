@@ -11,6 +11,7 @@ Status = Literal[
     "completed_with_issues",
     "failed",
     "unknown",
+    "awaiting_approval",
     "needs_read",
     "conflict",
     "recovery_exhausted",
@@ -21,13 +22,22 @@ Status = Literal[
 
 _STATUS_BY_CODE: dict[str, Status] = {
     "drift": "conflict",
+    "awaiting_approval": "awaiting_approval",
     **dict.fromkeys(("not_found", "deleted"), "not_found"),
     **dict.fromkeys(("denied", "still_running"), "denied"),
-    **dict.fromkeys(("ambiguous_call", "identity_mismatch", "not_unknown"), "invalid_input"),
+    **dict.fromkeys(("ambiguous_call", "copied_stub", "identity_mismatch", "not_unknown"), "invalid_input"),
     **dict.fromkeys(("not_json", "out_of_range", "query_too_costly"), "invalid_input"),
 }
 _INVALID_PREFIXES = ("bad_", "invalid_", "too_")
-_PASSING_CODES = ("backend_unavailable", "busy", "disk_full", "io_error", "still_running", "unavailable")
+_PASSING_CODES = (
+    "awaiting_approval",
+    "backend_unavailable",
+    "busy",
+    "disk_full",
+    "io_error",
+    "still_running",
+    "unavailable",
+)
 
 _RETRY = "Retry later, or tell its owner."
 _STORE_TROUBLE = {
@@ -40,6 +50,7 @@ _STORE_TROUBLE = {
     "io_error": f"could not be read or written. {_RETRY}",
     "newer_format": "has a format that is too new for this Counterfoil. Tell its owner.",
     "read_only": "cannot be written. Tell its owner.",
+    "store_replaced": "was removed or replaced while it was open. Tell its owner.",
     "unavailable": f"cannot be reached. {_RETRY}",
 }
 

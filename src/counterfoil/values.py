@@ -5,13 +5,25 @@ import hashlib
 import json
 import math
 import re
+import secrets
+import time
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
 
 from counterfoil.errors import CounterfoilError
 
+Content = str | list[Any]  # what a model sees of a result: text, or its provider's blocks
+Since = datetime | timedelta | float | None  # a time, or an age
+
+# What stands where a scrub has removed a secret. JSON never escapes any of its characters, so it is the
+# same at every depth of nesting.
+SCRUB_MARK = "[counterfoil:scrubbed]"
+
+_RECALL_UNDER_ANY_PREFIX = re.compile(r"(?i)(?:^|[^a-z])recall$")
+_BASE_32 = b"abcdefghijklmnopqrstuvwxyz234567" * 8  # a character for each value of a byte
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")
 _UNPACKABLE_TEXT, _UNPACKABLE_INT = 1, 2
@@ -113,6 +125,67 @@ def _nearest_builtin(item: Any) -> Any:
         if isinstance(item, scalar):
             return convert(item)
     return _ADDRESS.sub("", str(item))  # or the same call would look new in each process
+
+
+def parsed_arguments(arguments: Mapping[str, Any] | str | None, max_depth: int) -> dict[str, Any]:
+    """A copy of a call's arguments, which may be the JSON text that a model wrote."""
+    if isinstance(arguments, str):
+        try:
+            is_shallow = arguments.count("{") + arguments.count("[") <= max_depth
+            arguments = _decoded(arguments)
+            if is_shallow and type(arguments) is dict:  # already a plain copy
+                return arguments
+        except RecursionError:
+            raise too_deep("the arguments", max_depth) from None
+        except ValueError as error:
+            raise _invalid_arguments(f"are not valid JSON ({error}), and may have been cut off") from None
+    if arguments is not None and not isinstance(arguments, Mapping):
+        raise _invalid_arguments(f"are a {type(arguments).__name__}")
+    copy: dict[str, Any] = plain(arguments or {}, max_depth, "the arguments")
+    return copy
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeEncodeError):  # it is quicker, but refuses NaN and lone surrogates
+        return json.loads(text) if text.strip() else None
+
+
+def _invalid_arguments(how: str) -> CounterfoilError:
+    return CounterfoilError("invalid_arguments", f"The arguments {how}. Send them as one whole JSON object.")
+
+
+def is_recall(tool: str) -> bool:
+    return _RECALL_UNDER_ANY_PREFIX.search(tool) is not None
+
+
+def random_name(chars: int) -> str:
+    return secrets.token_bytes(chars).translate(_BASE_32).decode()
+
+
+def moment(at_ms: int) -> datetime:
+    return datetime.fromtimestamp(at_ms / 1000, UTC)
+
+
+def start_ms(since: Since) -> int:
+    """When a query's period begins. A time with no zone is local."""
+    if isinstance(since, datetime):
+        return max(math.ceil(round(since.timestamp() * 1000, 3)), 0) if since.year > 1970 else 0
+    seconds = since.total_seconds() if isinstance(since, timedelta) else since
+    if seconds is None:
+        return 0
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
+        raise CounterfoilError(
+            "invalid_input", f"`since` is a datetime, or an age as a timedelta or in seconds, not {since!r}."
+        )
+    return int(max(time.time() - seconds, 0) * 1000)
+
+
+def checked_limit(limit: object) -> int | None:
+    if limit is None or (type(limit) is int and limit >= 0):
+        return limit and min(limit, 2**62)
+    raise CounterfoilError("invalid_input", f"`limit` is a whole number, 0 or more, not {limit!r}.")
 
 
 def digest(*parts: Any) -> bytes:

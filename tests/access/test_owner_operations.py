@@ -9,11 +9,17 @@ from tests.support.privacy import holds, refused
 from tests.support.unknown import cut_off
 
 WORDS = "private-words"
-UNLOGGED = {"inspect", "all_tenants"}
+UNLOGGED = {"inspect", "all_tenants", "files.read", "vouch"}
 
 OPERATIONS = {
     "inspect": lambda store, made: store.sessions(),
     "all_tenants": lambda store, made: store.tokens.list(all_tenants=True),
+    "files.read": lambda store, made: store.require("files.read"),
+    "vouch": lambda store, made: store.as_caller(
+        counterfoil.Caller(name="val", role="viewer", tenant=store.tenant)
+    ),
+    "approve": lambda store, made: store.approve(made["waiting"], note=WORDS),
+    "deny": lambda store, made: store.approve(made["waiting"], granted=False, note=WORDS),
     "resolve": lambda store, made: store.session("s").resolve(made["call"], happened=True, result=WORDS),
     "undo": lambda store, made: store.session("s").workspace().undo(unseen=True),
     "accept_drift": lambda store, made: store.session("drifted").accept_drift(),
@@ -52,7 +58,9 @@ def made(store, tmp_path, request):
     store.session("drifted").workspace({"/repo": root}).read("b.txt")
     (root / "b.txt").write_text("after")
     store.conversations.write("doc:a", "1", '"for-owners-only"')
+    asking = store.session("asking", policy=counterfoil.Policy(tools={"pay": {"approval": True}}))
     made = {
+        "waiting": asking.call("pay", pytest.fail, {"note": WORDS}).key,
         "call": cut_off(session, text=WORDS).key,
         "handle": store.artifacts.put(WORDS).handle,
         "token": store.tokens.create("agent", label="for-owners-only").secret,

@@ -267,3 +267,31 @@ def test_a_hand_off_to_another_agent_of_the_graph_is_played_forward(resumed, too
         ["Go.", "paid 5", "Over.", "mailed ann", "Done."],
         ["mailed ann", "paid 5"],
     )
+
+
+def test_words_that_are_redacted_on_their_way_to_the_model_stay_so_in_later_turns(resumed, tools):
+    @middleware.wrap_model_call
+    def redact(request, handler):
+        said = [
+            each.model_copy(update={"content": each.text.replace("4242", "#")}) for each in request.messages
+        ]
+        return handler(request.override(messages=said))
+
+    script = Script([("recall", {"search": "My card"})], "Done.")
+    agent = create_agent(Scripted(ask=script), tools, middleware=[redact, Counterfoil(resumed())])
+    for words in ("My card is 4242.", "Thanks."):
+        agent.invoke({"messages": [("user", words)]})
+    assert prompts_in(script.requests[-1]) == ["My card is #.", "Thanks."]
+    assert "4242" not in str(script.requests)
+
+
+def test_an_agent_that_a_guardrail_runs_is_no_turn_of_the_conversation(store):
+    foil, script = Counterfoil(store), Script("Sacramento.")
+    checker = create_agent(Scripted(ask=Script("Harmless.")), middleware=[foil])
+
+    @middleware.before_agent
+    def check(state, runtime):
+        checker.invoke({"messages": [("user", f"Check: {state['messages'][-1].text}")]})
+
+    create_agent(Scripted(ask=script), middleware=[check, foil]).invoke(GO, THREAD)
+    assert [message["content"] for message in store.session("chat").view()] == ["Go.", "Sacramento."]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 import agents
+import httpx2
 import pytest
 from agents import Agent, RunConfig, Runner, RunState, function_tool, handoff
 from agents.extensions.handoff_filters import remove_all_tools
@@ -34,6 +35,7 @@ from tests.support.frameworks.doubles import (
 )
 from tests.support.frameworks.kills import MAIL, PAY, killed
 from tests.support.frameworks.on_openai_agents import Scripted
+from tests.support.neighbours import locked
 from tests.support.providers import Provider
 
 
@@ -404,3 +406,85 @@ def test_only_a_model_provider_that_the_user_did_not_give_is_closed(resumed, mon
 def test_a_history_kept_by_the_provider_is_refused(run):
     with pytest.raises(CounterfoilError, match="previous_response_id"):
         run(agent_of(Script("Done.")), previous_response_id="resp_1")
+
+
+def test_a_streamed_run_starts_while_the_store_is_locked(store, location):
+    async def scenario():
+        with locked(location):  # only the loop frees it, so a write on the loop would be refused
+            config = RunConfig(group_id="new")
+            result = Counterfoil(store).run_streamed(agent_of(Script("Done.")), "Go.", run_config=config)
+            await asyncio.sleep(0.05)
+        async for _ in result.stream_events():
+            pass
+        return result.final_output
+
+    assert asyncio.run(scenario()) == "Done."
+    assert store.session("new").done
+
+
+@pytest.mark.parametrize("in_parallel", [True, False])
+def test_a_guardrails_own_agent_is_no_turn_of_the_conversation(store, in_parallel):
+    foil, checks, answers = Counterfoil(store), Script("Harmless."), Script("Sacramento.")
+
+    @agents.input_guardrail(run_in_parallel=in_parallel)
+    async def check(context, agent, given):
+        verdict = await foil.run(agent_of(checks, name="guardrail"), given)
+        return agents.GuardrailFunctionOutput(verdict.final_output, tripwire_triggered=False)
+
+    support = agent_of(answers, input_guardrails=[check])
+    for words in ("Capital?", "Sure?"):
+        result = asyncio.run(foil.run(support, words, run_config=RunConfig(group_id="chat")))
+        assert result.input_guardrail_results[0].output.output_info == "Harmless."
+    assert checks.requests == [[chat.user("Capital?")], [chat.user("Sure?")]]
+    said = [message["content"] for message in store.session("chat").view()]
+    assert said == ["Capital?", "Sacramento.", "Sure?", "Sacramento."]
+
+
+def test_the_parallelisation_example_runs_and_replays(resumed):
+    async def program(drafts, choice):
+        foil, left = Counterfoil(resumed()), iter(drafts)
+        translator, picker = Script(lambda _: next(left)), Script(choice)
+        runs = await asyncio.gather(*(foil.run(agent_of(translator, name="es"), "Hello.") for _ in range(3)))
+        found = [run.final_output for run in runs]
+        best = await foil.run(agent_of(picker, name="picker"), f"Pick: {found}")
+        return found, best.final_output, translator.requests + picker.requests
+
+    found, best, requests = asyncio.run(program(["Hola.", "Buenas.", "Saludos."], "Hola."))
+    assert (sorted(found), [len(request) for request in requests]) == (
+        ["Buenas.", "Hola.", "Saludos."],
+        [1] * 4,
+    )
+    assert asyncio.run(program([], stop)) == (found, best, [])
+
+
+def test_a_reply_that_a_guardrail_blocked_is_not_recalled_or_summarised(store):
+    @agents.output_guardrail
+    def no_numbers(context, agent, output):
+        return agents.GuardrailFunctionOutput(None, "078-05" in output)
+
+    summarized = []
+    policy = counterfoil.Policy(
+        max_tokens=1_500, summarize=lambda old: summarized.append(old) or "A summary."
+    )
+    foil = Counterfoil(store.session("run", policy=policy))
+    with pytest.raises(agents.OutputGuardrailTripwireTriggered):
+        asyncio.run(foil.run(agent_of(Script("It is 078-05-1120."), output_guardrails=[no_numbers]), "Mine?"))
+    script = Script([("recall", {"search": "It is 0"})], "Fine. " * 150)
+    for turn in range(6):
+        asyncio.run(foil.run(agent_of(script), f"Turn {turn}."))
+    assert summarized and "078-05" not in str([script.requests, summarized])
+
+
+def test_a_conversation_that_the_provider_has_yet_to_make_names_its_session(store):
+    def provider(request):
+        is_list = request.url.path.endswith("/items")
+        return httpx2.Response(200, json={"data": [], "has_more": False} if is_list else {"id": "conv_7"})
+
+    async def converse():
+        http = httpx2.AsyncClient(transport=httpx2.MockTransport(provider))
+        async with AsyncOpenAI(base_url="http://127.0.0.1/v1", api_key="dummy", http_client=http) as client:
+            saved = agents.OpenAIConversationsSession(openai_client=client)
+            return await Counterfoil(store).run(agent_of(Script("Hello.")), "Go.", session=saved)
+
+    assert asyncio.run(converse()).final_output == "Hello."
+    assert [session.name for session in store.sessions()] == ["conv_7"]

@@ -19,7 +19,7 @@ from pydantic_ai import (
     ToolReturn,
     UnexpectedModelBehavior,
 )
-from pydantic_ai.capabilities import Capability, ProcessHistory
+from pydantic_ai.capabilities import AbstractCapability, Capability, ProcessHistory
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
@@ -244,3 +244,29 @@ def test_claude_is_never_sent_a_stale_signature(resumed, thinking):
     with Provider(script) as provider:
         asyncio.run(talk(provider))
     assert ("cf_" in str(provider.requests[-1])) == (thinking == "drop")
+
+
+def test_a_call_whose_result_a_hook_refuses_has_still_happened(run, shop, store):
+    class Guardrail(AbstractCapability):
+        async def after_tool_execute(self, ctx, *, call, tool_def, args, result):
+            raise PermissionError
+
+    with pytest.raises(PermissionError):
+        run(Script([PAY]), shop.tools, capabilities=[Guardrail()])
+    run(script := Script(None, "Done."), shop.tools, capabilities=[Guardrail()])
+    assert ("withheld" in script.results[0], shop.effects) == (True, ["paid 5"])
+    assert [call.status for call in store.calls()] == ["completed"]
+
+
+def test_a_late_result_does_not_get_past_a_hook(run, store):
+    class Guardrail(AbstractCapability):
+        async def after_tool_execute(self, ctx, *, call, tool_def, args, result):
+            return "[redacted]"
+
+    def pay(amount: int) -> str:
+        raise TimeoutError
+
+    run(Script([PAY], "Done."), [pay], capabilities=[Guardrail()])
+    store.resolve(store.calls()[0].key, happened=True, result="card 4242")
+    run(script := Script("Fine."), [pay], "More.", capabilities=[Guardrail()])
+    assert "It is now completed" in str(script.requests) and "card 4242" not in str(script.requests)

@@ -136,7 +136,7 @@ def test_a_call_that_is_settled_before_the_model_hears_of_it_is_not_sent_as_unkn
 
 @pytest.mark.parametrize(("late", "status"), [(lambda: "paid late", "completed"), (lambda: 1 / 0, "failed")])
 def test_a_synchronous_tool_that_outlasts_its_cancelled_run_gives_the_next_its_outcome(
-    start, store, late, status
+    start, framework, store, late, status
 ):
     entered, may_end = [], threading.Event()
 
@@ -150,7 +150,8 @@ def test_a_synchronous_tool_that_outlasts_its_cancelled_run_gives_the_next_its_o
         while not entered:
             await asyncio.sleep(0.01)
         run.cancel()
-        while not store.calls(status="unknown"):
+        # Pydantic AI holds a cancellation back until the tool's thread has ended.
+        while framework != "pydantic-ai" and not store.calls(status="unknown"):
             await asyncio.sleep(0.01)
         may_end.set()  # and the loop closes
 

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from counterfoil.artifacts.chunks import CHUNK_BYTES
-from counterfoil.artifacts.recall import RECALL_SCHEMA
+from counterfoil.artifacts.bodies.chunks import CHUNK_BYTES
+from counterfoil.artifacts.recall.definition import RECALL_SCHEMA
 from counterfoil.errors import CounterfoilError
 from tests.support.recall import Stored, first_line, numbered_log, page
 

@@ -1,8 +1,12 @@
 import json
+import tracemalloc
+from contextlib import nullcontext
 
 import jmespath
 import pytest
 
+from counterfoil.artifacts.recall import memory
+from counterfoil.artifacts.recall import query as queries
 from counterfoil.errors import CounterfoilError
 from tests.support.recall import Stored, first_line, numbered_log, page
 
@@ -112,6 +116,68 @@ def test_what_cannot_be_queried_points_to_search(text, limits, code):
     with pytest.raises(CounterfoilError, match="Use search") as refusal:
         Stored(text, **limits).recall(query="@")
     assert refusal.value.code == code
+
+
+SHAPES = {
+    "tiny objects": lambda n: {"a": 1},
+    "records": lambda n: RECORDS[n % 5_000],
+    "wide objects": lambda n: {f"k{k}": n % 7 for k in range(22)},
+    "own keys": lambda n: {f"key {n}-{k}": 0 for k in range(30)},
+    "foreign keys": lambda n: {"名": n, "é": "naïve"},
+    "arrays": lambda n: [[n % 7]],
+    "numbers": lambda n: n / 4,
+    "short strings": lambda n: f"{n:x}",
+    "JSON in strings": lambda n: json.dumps([{"a": "\\"}] * 20),
+    "emoji": lambda n: "a" * 200 + "🙂",
+}
+
+
+def document(shape, size=100_000):
+    one = len(json.dumps(SHAPES[shape](1_000), ensure_ascii=False).encode())
+    return json.dumps([*map(SHAPES[shape], range(size // one))], ensure_ascii=False, separators=",:").encode()
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_memory_of_parsed_json_is_known_beforehand(shape, monkeypatch):
+    monkeypatch.setattr(memory, "_PIECE_BYTES", 9_973)  # so that pieces end anywhere
+    data = document(shape)
+    assert 0.9 < memory.parsed_bytes(data, 10**9) / peak_bytes(lambda: queries.parse_json(data)) < 1.7
+
+
+@pytest.mark.parametrize(
+    ("shape", "query", "code"),
+    [
+        ("tiny objects", "length(@)", "too_large"),
+        ("arrays", "length(@)", "too_large"),
+        ("JSON in strings", "@", None),
+        ("emoji", "[?contains(to_string([@, @, @, @]), 'b')]", None),
+        ("emoji", "[*].to_string([@, @, @, @])", "query_too_costly"),
+        ("numbers", "max(@)", None),
+        ("numbers", "length([*].{a: @})", "query_too_costly"),
+        ("numbers", "length([@, @, @, @, @, @, @, @, @, @][])", "query_too_costly"),
+        ("JSON in strings", "[@, @, @, @]", "query_too_costly"),
+    ],
+)
+def test_a_query_is_answered_or_refused_within_ten_times_its_document(shape, query, code, monkeypatch):
+    monkeypatch.setattr(queries, "_FREE_BYTES", 0)
+    monkeypatch.setattr(memory, "_PIECE_BYTES", 9_973)
+    stored = Stored(data := document(shape))
+
+    def ask():
+        with pytest.raises(CounterfoilError, match="memory") if code else nullcontext() as refusal:
+            stored.recall(query=query)
+        assert not code or refusal.value.code == code
+
+    assert peak_bytes(ask) < 10.5 * len(data)
 
 
 def test_a_string_in_double_quotes_finds_nothing_and_is_told_why():

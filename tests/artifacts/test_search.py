@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from counterfoil.artifacts.chunks import CHUNK_BYTES
-from counterfoil.artifacts.search import REACH_BYTES
+from counterfoil.artifacts.bodies.chunks import CHUNK_BYTES
+from counterfoil.artifacts.recall.search import REACH_BYTES
 from counterfoil.errors import CounterfoilError
 from tests.support.recall import Stored, first_line, numbered_log, page
 

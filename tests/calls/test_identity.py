@@ -15,7 +15,7 @@ def test_each_message_that_uses_call_0_asks_for_its_own_call(session, mail):
     assert_valid(session.view())
 
 
-@pytest.mark.parametrize("ids", [("a", "b"), ("same", "same")])
+@pytest.mark.parametrize("ids", [("a", "b"), ("", "")])
 def test_identical_calls_in_one_message_are_distinct(session, mail, ids):
     session.add(asks(*((id, "send", TO_ANN) for id in ids)))
     session.run_pending({"send": mail})

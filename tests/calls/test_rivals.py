@@ -47,7 +47,7 @@ def test_a_waiting_worker_gets_its_own_calls_result_though_the_id_is_reused_mean
         session.add(asks(("call_0", "send", asks_again_for)))
         yield 0
 
-    for driver in ("ledger.calls", "aio._driver"):
+    for driver in ("calls.begin", "aio._driver"):
         monkeypatch.setattr(f"counterfoil.{driver}.pauses", first_worker_goes_on)
     assert take_up(session).value == {"sent": 1}
     assert [call.arguments for call in session.pending()] == [asks_again_for]

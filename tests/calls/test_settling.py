@@ -187,3 +187,23 @@ def test_the_owner_settles_a_call_by_the_key_that_the_program_gave_it(store, ses
         session.resolve("one", happened=False, claim=True)
     store.session("later").resolve("one", happened=True, result="found in the outbox")
     assert session.call("send", mail, {"to": "one"}, key="one").value == "found in the outbox"
+
+
+@pytest.mark.parametrize("named_by", ["its own key", "the program's key"])
+def test_the_store_settles_a_call_under_its_sessions_policy(store, mail, named_by):
+    session = store.session("small", policy=Policy(inline_chars=5_000))
+    key = cut_off(session, mail, key="mail-7").key
+    store.resolve(key if named_by == "its own key" else "mail-7", happened=True, result="sent " * 2_000)
+    replayed = session.call("send", mail, TO_ANN, key="mail-7")
+    assert (replayed.value, len(replayed.text) < 5_000) == ("sent " * 2_000, True)
+
+
+@pytest.mark.parametrize(
+    ("happened", "status"), [("true", "completed"), ("false", "not_run"), ("no", "unknown")]
+)
+def test_resolve_call_takes_a_quoted_boolean_and_nothing_vaguer(store, mail, happened, status):
+    session = store.session("claims", policy=Policy(resolve_call=True))
+    key = cut_off(session, mail).key
+    session.add(asks(("a", "resolve_call", {"call": key, "happened": happened})))
+    session.run_pending({})
+    assert store.calls(key=key)[0].status == status

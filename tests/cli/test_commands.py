@@ -79,7 +79,7 @@ def test_a_refused_file_names_the_flag_that_helps(location, tmp_path):
 
 
 def test_the_manual_names_every_command():
-    manual = (Path(__file__).parents[2] / "docs/command-line.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/command-line.md").read_text()
     assert [name for name in MODULES if not re.search(rf"`{name.rstrip('_')}[ `]", manual)] == []
 
 

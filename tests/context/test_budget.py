@@ -1,5 +1,6 @@
 """`max_tokens` is a hard budget."""
 
+import base64
 import random
 from itertools import pairwise
 
@@ -16,10 +17,12 @@ from tests.support.dialects import (
     results,
     results_in,
     step,
+    stored,
     text_block,
     transitions,
 )
 from tests.support.providers import check, tokens
+from tests.support.replies import message, output_text, response, server_result, server_use, text
 
 
 def fitted(session):
@@ -192,3 +195,130 @@ def test_a_long_artifact_can_be_paged_through_under_a_small_budget(store, start)
         session.add(*reply(session.format, (f"r{offset}", "recall", page)))
         session.run_pending({})
         assert output(0, 64_000)[offset : offset + 8_000] in results_in(session.view())[-1]
+
+
+@pytest.mark.parametrize(("count", "chars"), [(8, 21_000), (60, 21_000), (150, 1_500), (12, 60_000)])
+@pytest.mark.parametrize("summarize", [None, lambda messages: "So far."])
+def test_new_results_that_do_not_fit_together_become_previews(store, start, format, count, chars, summarize):
+    budget = 32_000 if chars < 24_000 else 6_000
+    session = start(format, max_tokens=budget, summarize=summarize)
+    calls = [(f"c{n}", "log", {"n": n}) for n in range(count)]
+    session.add(*reply(format, *calls, after=session.view()))
+    session.run_pending({"log": lambda n: output(n, chars)})
+
+    check(format, view := session.view())
+    assert 0.5 * budget < tokens(view) <= budget
+    for n, shown in enumerate(results_in(view)):
+        assert shown == output(n, chars) or stored(store, shown) == output(n, chars)
+        assert f"output {n}, line 0" in shown
+
+
+def test_a_preview_is_pruned_like_any_result_once_it_is_old(start):
+    session = start(max_tokens=2_000, keep_turns=0)
+    for number in range(10):
+        step(session, number, output(number, 20_000))
+
+    *old, new = results_in(session.view())
+    assert max(map(len, old[:-1])) < 100 < len(new)
+
+
+def searched(usage):
+    return message("end_turn", server_use("s"), server_result("s"), text("Found."), usage=usage)
+
+
+PASSES = [{"type": "message", "input_tokens": count} for count in (3_000, 12_000, 21_000, 30_000, 39_000)]
+ADVISOR = {"type": "advisor_message", "input_tokens": 200_000}
+
+
+@pytest.mark.parametrize(
+    ("format", "said"),
+    [
+        ("anthropic", searched({"input_tokens": 105_000, "iterations": [*PASSES, ADVISOR]})),
+        ("anthropic", searched({"input_tokens": 105_000})),
+        (
+            "openai-responses",
+            response(
+                "completed",
+                {"type": "web_search_call"},
+                output_text("Found."),
+                usage={"input_tokens": 105_000},
+            ),
+        ),
+    ],
+)
+def test_usage_that_was_summed_over_a_providers_loop_is_not_taken_for_the_context(start, format, said):
+    session = start(format, max_tokens=100_000)
+    session.add(said, user("More?"))
+
+    assert fitted(session)
+
+
+def test_the_last_pass_of_a_loop_counts_and_a_summary_gets_past_it(start):
+    session = start("anthropic", max_tokens=30_000)
+    session.add(searched({"input_tokens": 105_000, "iterations": PASSES}), user("More?"))
+    assert session.steps()[-1].reported_tokens == 39_000
+    with pytest.raises(CounterfoilError, match=r"about 39,0\d\d tokens.*keep_turns=0"):
+        session.view()
+
+    session.compact(lambda messages: "So far.", keep_turns=0)
+    assert session.view()[-1] == user("More?")
+
+
+def test_a_system_prompt_that_is_over_the_budget_starts_no_loop_of_summaries(start):
+    session = start(max_tokens=1_000, summarize=lambda messages: "So far.")
+    with pytest.raises(CounterfoilError, match="raise max_tokens") as refusal:
+        for _ in range(3):
+            session.view()
+            session.add(
+                reply(session.format, text="So.")[0] | {"usage": {"prompt_tokens": 5_000}}, user("Hm.")
+            )
+
+    assert "compact" not in refusal.value.message
+
+
+def test_a_refusal_names_only_the_ways_out_that_work(store, start):
+    session = start(max_tokens=1_000, summarize=pytest.fail)
+    session.add(user(output(0, 20_000)))
+    with pytest.raises(CounterfoilError, match=r"To go on, raise max_tokens to ([\d,]+)\.$") as refusal:
+        session.view()
+
+    needed = int(refusal.value.message.split()[-1].strip(".").replace(",", ""))
+    assert fitted(store.session("test", policy=Policy(max_tokens=needed)))
+    assert not fitted(store.session("test", policy=Policy(max_tokens=needed - 1)))
+
+
+DATA = base64.b64encode(bytes(range(250)) * 2_400).decode()
+PDF = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": DATA}}
+
+
+@pytest.mark.parametrize(
+    ("format", "messages"),
+    [
+        ("anthropic", [user([PDF])]),
+        ("anthropic", [*reply("anthropic", ("a", "scan", {})), *results("anthropic", ("a", [PDF]))]),
+        (
+            "openai-chat",
+            [user([{"type": "file", "file": {"file_data": f"data:application/pdf;base64,{DATA}"}}])],
+        ),
+        ("openai-chat", [user([{"type": "input_audio", "input_audio": {"data": DATA, "format": "wav"}}])]),
+        ("openai-chat", [{"role": "assistant", "audio": {"id": "a", "data": DATA}}]),
+        ("openai-responses", [user([{"type": "input_file", "file_data": DATA}])]),
+        ("openai-responses", [user([{"type": "input_audio", "audio_url": f"data:audio/wav;base64,{DATA}"}])]),
+        ("openai-responses", [{"type": "image_generation_call", "status": "completed", "result": DATA}]),
+    ],
+    ids=range(8),
+)
+def test_an_attachment_is_not_priced_as_text(start, format, messages):
+    session = start(format, max_tokens=4_000)
+    session.add(*messages)
+    assert fitted(session)
+
+    session.add(*reply(format, text="Seen."))
+    assert session.steps()[-1].tokens < 4_000
+
+
+def test_a_text_file_is_priced_as_text_however_it_is_attached(start):
+    session = start("openai-responses", max_tokens=100_000)
+    session.add(user([{"type": "input_file", "file_data": f"data:text/plain;base64,{DATA}"}]))
+
+    assert fitted(session) is None

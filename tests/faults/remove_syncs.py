@@ -13,9 +13,9 @@ from tests.faults.operations import OPERATIONS, unnoticed_syncs
 
 # These are not missed, because a later sync covers the same bytes before anything is acknowledged.
 COVERED = {
-    "disk.py:make_private_file": "SQLite syncs the directory with its first journal",
-    "choosing.py:_adopt": "the session's first event is synced after it",
-    "settling.py:settle": "the audit entry is closed after it",
+    "files.py:make_private_file": "SQLite syncs the directory with its first journal",
+    "open.py:_adopt": "the session's first event is synced after it",
+    "settle.py:settle": "the audit entry is closed after it",
 }
 
 

@@ -11,14 +11,21 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic_ai import Agent
+from pydantic_ai.models.test import TestModel
+
 import counterfoil
+from counterfoil.adapters.pydantic_ai import Counterfoil
 from counterfoil.db.migrations import FORMAT_VERSION
+from tests.support import logs
 from tests.support.chat import asks, says, user
+from tests.support.played import ClaudeCode
 
 FORMATS = Path(__file__).with_name("formats")
 LOG = "".join(f"line {n} \x00 é\n" for n in range(14_000))
 ODD = {"nan": float("inf"), "half": "\ud83d", "big": 2**80}
 RECORD = '{ "said" : "héllo" }'
+APPROVING = counterfoil.Policy(tools={"refund": {"approval": True}})
 _SECRET = "made-up-secret-123"
 
 
@@ -82,6 +89,39 @@ def _files(store, repo):
     return session
 
 
+def _approvals(store):
+    session = store.session("approvals", labels={"user": "42"}, policy=APPROVING)
+    session.add(user("Refund both."), asks(("a", "refund", {"order": 1}), ("b", "refund", {"order": 2})))
+    first, _ = session.run_pending({"refund": lambda order: "Refunded."})
+    session.add(user("Any news?"))
+    session.view()
+    session.add(says("Not yet."))
+    store.approve(first.key, by="Bo", note="Checked.")
+    session.run_pending({"refund": lambda order: "Refunded."})
+
+
+def _host(store, home):
+    """Its hooks, its watched command and its log. The project is gone for whoever reads the store."""
+    with ClaudeCode(store, home) as host:
+        (host.project / "a.txt").write_text("one\n")
+        host.prompt()
+        host.read(str(host.project / "a.txt"))
+        host.run("echo two > a.txt")
+        host.stop()
+        host.finish(host.shell("make"), is_logged=False)
+        host.shell("deploy")
+        host.ask_for_permission()
+        host.resume()
+        host.shell("deploy")
+    store.sync_logs(logs.saved(home / "logs/s-1.jsonl", *logs.claude_log()))
+
+
+def _adapter(store):
+    agent = Agent(TestModel(), name="Support", instructions="Be brief.")
+    agent.tool_plain(name="look")(lambda: "Seen.")
+    agent.run_sync("Look.", capabilities=[Counterfoil(store.session("adapter"))])
+
+
 def reading_of(session):
     return {
         "view": session.view(commit=False),
@@ -99,6 +139,10 @@ def contents_of(store):
     }
 
 
+def unpack(fixtures, store):
+    (store / "counterfoil.db").write_bytes(lzma.decompress((fixtures / "counterfoil.db.xz").read_bytes()))
+
+
 def _digest(data):
     return hashlib.sha256(data).hexdigest()
 
@@ -110,12 +154,14 @@ def main():
         home = Path(temporary)
         (home / "repo").mkdir()
         with counterfoil.open(home / "store") as store:
-            for fill in (_calls, _pruned, _other_formats):
+            for fill in (_calls, _pruned, _other_formats, _approvals, _adapter):
                 fill(store)
+            _host(store, home)
             _files(store, home / "repo").snapshot(home / "files.snapshot")
             store.artifacts.put(b"\xff\x00", label="loose")
             store.conversations.write("doc:a", "1", RECORD)
             store.scrub(_SECRET)
+            store.search("look"), store.usage()  # which fill their indexes
             expected = contents_of(store)
         (target / "counterfoil.db.xz").write_bytes(
             lzma.compress((home / "store/counterfoil.db").read_bytes())

@@ -4,7 +4,9 @@
 """
 
 import argparse
+import ast
 import dataclasses
+import functools
 import importlib
 import inspect
 import pkgutil
@@ -20,14 +22,14 @@ import counterfoil.cli
 from counterfoil import outcomes
 from counterfoil.cli._parser import Parser
 from counterfoil.web import routes
-from counterfoil.web.inspector import app as inspector
+from counterfoil.web.inspector import routes as inspector
 
 RELEASED = Path(__file__).with_name("surface.txt")
 PARTS = ("artifacts", "conversations", "tokens", "audit")
 
 _ROOT = Path(__file__).parents[2]
 _ADAPTERS = ("openai_agents", "langgraph", "pydantic_ai")
-_NOT_PAGES = ("/pulse", "/image", "/settle")  # only the inspector's own pages use these
+_NOT_PAGES = ("/pulse", "/image", "/settle", "/approve", "/logout")  # only its own pages use these
 _IN_THE_SOURCE = {"variable": r'"(COUNTERFOIL_[A-Z_]+)"', "mcp key": r'"(counterfoil/(?!model)[a-z]+)"'}
 
 
@@ -60,16 +62,26 @@ def _function(name, function):
             optional.append(f"{parameter.name}=" + f" at {place}" * (parameter.kind < parameter.KEYWORD_ONLY))
     yield f"{name}({', '.join(required)})"
     yield from (f"{name} {way}" for way in optional)
-    yield from _unnamed(f"{name}()", function.__annotations__.get("return"))
+    yield from _unnamed(f"{name}()", _annotation(function, "return"))
+
+
+@functools.cache
+def _names_for_types(module):
+    """All that a module's annotations may name, with what it imports only for the type checker."""
+    names = dict(vars(sys.modules[module]))
+    for node in ast.parse(inspect.getsource(sys.modules[module])).body:
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            exec(ast.unparse(ast.Module(node.body, [])), names)
+    return names
+
+
+def _annotation(thing, name):
+    given = inspect.get_annotations(thing).get(name)
+    return eval(given, _names_for_types(thing.__module__)) if isinstance(given, str) else given
 
 
 def _unnamed(name, annotation):
     """The fields of a returned object whose class has no public name, under the way that leads to it."""
-    if isinstance(annotation, str):  # of a class that is loaded late
-        modules = [module for its, module in sys.modules.items() if its.startswith("counterfoil.")]
-        annotation = next(
-            (vars(module)[annotation] for module in modules if annotation in vars(module)), None
-        )
     for inner in typing.get_args(annotation):
         yield from _unnamed(name, inner)
     if _is_ours(annotation) and getattr(counterfoil, annotation.__name__, None) is not annotation:
@@ -82,7 +94,7 @@ def _class(name, kind):
             yield from _function(f"{name}.{member}", value)
         else:
             yield f"{name}.{member}"
-            yield from _unnamed(f"{name}.{member}", inspect.get_annotations(kind).get(member))
+            yield from _unnamed(f"{name}.{member}", _annotation(kind, member))
 
 
 def _exports(module):
@@ -91,8 +103,6 @@ def _exports(module):
 
 
 def _library(store):
-    for late in ("scrub", "snapshots.taking", "transcripts.importing"):
-        importlib.import_module(f"counterfoil.upkeep.{late}")
     adapters = [importlib.import_module(f"counterfoil.adapters.{name}") for name in _ADAPTERS]
     for module in (counterfoil, *adapters):
         for name, thing in _exports(module):
@@ -104,7 +114,7 @@ def _library(store):
     for part in PARTS:
         yield from _class(f"counterfoil.Store.{part}", type(getattr(store, part)))
     # The twins' members are those of the synchronous objects, which test_surface.py checks.
-    for module in ("aio", "testing"):
+    for module in ("aio", "telemetry", "testing", "inspector"):
         yield from (name for name, _ in _exports(importlib.import_module(f"counterfoil.{module}")))
 
 

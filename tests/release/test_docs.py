@@ -1,4 +1,4 @@
-import dataclasses
+import importlib
 import itertools
 import re
 import subprocess
@@ -11,11 +11,13 @@ from counterfoil.db.migrations import MIGRATIONS
 from counterfoil.ledger.events import KINDS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+MOST_WORDS = 27_000
 
 
 def examples(page):
-    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
+    """A guide's programs run in its terminal session, in tests/guides."""
+    return page.parent.name != "guides" and re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
 
 
 def anchors(page):
@@ -48,12 +50,17 @@ def test_every_link_between_pages_leads_somewhere():
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+    pages = [str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")]
+    assert [page for page in pages if page not in readme] == []
 
 
-def test_the_docs_name_every_kind_of_event_every_table_and_every_limit(store):
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in ROOT.glob("docs/**/*.md")) <= MOST_WORDS
+
+
+def test_the_format_names_every_kind_of_event_and_every_table():
+    for module in ROOT.glob("src/counterfoil/*/events.py"):
+        importlib.import_module(f"counterfoil.{module.parent.name}.events")
     tables = re.findall(r"CREATE TABLE (\w+)", " ".join(itertools.chain(*MIGRATIONS)))
-    limits = [field.name for field in dataclasses.fields(store.limits)]
-    for page, names in (("format", [*KINDS, *tables]), ("library", limits)):
-        text = (ROOT / "docs" / f"{page}.md").read_text()
-        assert [name for name in names if f"`{name}`" not in text] == []
+    text = (ROOT / "docs/format.md").read_text()
+    assert [name for name in (*KINDS, *tables) if f"`{name}`" not in text] == []

@@ -1,13 +1,12 @@
 """What each released format wrote still opens, whole."""
 
 import json
-import lzma
 
 import pytest
 
 import counterfoil
 from counterfoil.db.migrations import FORMAT_VERSION
-from tests.release.fixtures import FORMATS, ODD, RECORD, contents_of, reading_of
+from tests.release.fixtures import FORMATS, ODD, RECORD, contents_of, reading_of, unpack
 from tests.support.chat import user
 
 
@@ -22,7 +21,7 @@ def expected(fixtures):
 
 
 def test_a_released_store_reads_the_same_and_still_guards_its_calls(fixtures, expected, tmp_path):
-    (tmp_path / "counterfoil.db").write_bytes(lzma.decompress((fixtures / "counterfoil.db.xz").read_bytes()))
+    unpack(fixtures, tmp_path)
     with counterfoil.open(tmp_path) as store:
         assert contents_of(store) == expected
         assert store.conversations.read("doc:a", "1") == RECORD
@@ -33,6 +32,18 @@ def test_a_released_store_reads_the_same_and_still_guards_its_calls(fixtures, ex
         assert session.call("post", pytest.fail).status == "unknown"
         assert not session.add(user("Again."), key="task")
         assert store.check().problems == []
+
+
+def test_a_store_of_format_2_keeps_its_approvals_receipts_search_and_usage(tmp_path):
+    unpack(FORMATS / "2", tmp_path)
+    with counterfoil.open(tmp_path) as store:
+        [waiting] = store.calls(status="awaiting_approval", labels={"user": "42"})
+        assert store.approve(waiting.key).arguments == {"order": 2}
+        [hosted] = [info for info in store.sessions(labels={"host": "claude-code"}) if info.name != "s-1"]
+        [receipt] = (session := store.session(hosted.name)).receipts()
+        assert len(session.diffs(receipt.id)) == 1
+        assert [hit.session for hit in store.search("café")] == ["s-1"]
+        assert store.usage(session="s-1").total.cache_read_tokens == 1_800
 
 
 def test_a_released_snapshot_restores_with_its_view_fingerprints_and_receipts(

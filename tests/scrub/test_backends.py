@@ -6,7 +6,7 @@ import re
 import pytest
 
 import counterfoil
-from counterfoil.artifacts.scrub_mark import SCRUB_MARK as MARK
+from counterfoil.values import SCRUB_MARK as MARK
 from tests.support.privacy import holds, traces
 
 SECRET = "made-up-9Zq7Kx2Lm4"

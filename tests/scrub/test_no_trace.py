@@ -13,7 +13,7 @@ import apsw
 import pytest
 
 import counterfoil
-from counterfoil.artifacts.scrub_mark import SCRUB_MARK as MARK
+from counterfoil.values import SCRUB_MARK as MARK
 from tests.support import chat
 from tests.support.cli import COUNTERFOIL, cli
 from tests.support.crashes import FAULTS, crashes

@@ -5,8 +5,8 @@ import random
 import pytest
 
 import counterfoil
-from counterfoil.artifacts.chunks import CHUNK_BYTES
-from counterfoil.artifacts.scrub_mark import SCRUB_MARK as MARK
+from counterfoil.artifacts.bodies.chunks import CHUNK_BYTES
+from counterfoil.values import SCRUB_MARK as MARK
 from tests.support import chat, providers
 from tests.support.privacy import refused
 from tests.support.unknown import cut_off

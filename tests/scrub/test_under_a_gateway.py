@@ -2,7 +2,7 @@ import json
 from contextlib import closing
 
 import counterfoil
-from counterfoil.artifacts.scrub_mark import SCRUB_MARK as MARK
+from counterfoil.values import SCRUB_MARK as MARK
 from tests.support.echo import ECHO_SERVER
 from tests.support.mcp import LineClient, outcome, text_of, wrapped
 from tests.support.privacy import traces

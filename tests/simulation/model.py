@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 import pytest
 
 import counterfoil
+from tests.simulation.coding_agent import CodingAgent, conversation_of
 from tests.simulation.worker import FILES, text_for
 
 
@@ -18,8 +19,8 @@ class Model:
             self.notes[kind].append(details)
         self.effects = Counter(what for (what,) in self.notes["effect"])
 
-    def edits_by(self, worker):
-        return sum(name == worker for name, _ in self.notes["edited"])
+    def count(self, kind, worker):
+        return sum(name == worker for name, *_ in self.notes[kind])
 
     def settle_truthfully(self, store):
         for call in store.calls(status="unknown"):
@@ -29,7 +30,9 @@ class Model:
                 store.resolve(call.key, happened=happened, result=f"sent {what}" if happened else None)
 
     def verify(self, store, root, workers):
-        assert [what for what, count in self.effects.items() if count > 1] == [], "an effect was repeated"
+        repeated = [what for what, count in self.effects.items() if count > 1]
+        assert not repeated, f"an effect was repeated: {repeated}"
+        assert {status for (status,) in self.notes["observed"]} <= {"running"}, "a live call looked dead"
         assert store.check().problems == []
         observer = store.session("observer")
         for (what,) in {tuple(details) for details in self.notes["paid"]}:
@@ -38,8 +41,12 @@ class Model:
             assert observer.call("pay", pytest.fail, {"what": what}, key=what).status != "failed"
         for handle, name in self.notes["stored"]:
             assert store.artifacts.read(handle).decode() == text_for(name)
+        store.sync_logs(agents := root.with_name("agents"))
         for worker in workers:
+            # A sync leaves a live host's call to its hooks. If one failed, the next start settles it.
+            CodingAgent(store, agents / worker, worker, 0, note=None).start("resume")
             self._verify_session(store, worker)
+            self._verify_conversation(store, worker)
             self._verify_snapshot(store, root / f"{worker}.snapshot", worker)
         self._verify_files(observer, root / "repo")
 
@@ -55,6 +62,27 @@ class Model:
         assert [unique for unique in recorded if unique in asked] == asked, "a message was lost"
         for handle in re.findall(r"cf_[a-z0-9]{13,}", json.dumps(session.view(commit=False))):
             store.artifacts.read(handle)
+
+    def _verify_conversation(self, store, worker):
+        prompts = [unique for name, unique in self.notes["prompted"] if name == worker]
+        if not prompts:
+            return
+        session = store.session(conversation_of(worker), create=False)
+        said = [entry.message["content"] for entry in session.history() if entry.message]
+        assert [each for each in said if each in prompts] == prompts, "a prompt was lost or came in twice"
+        calls = store.calls(session=session.name)
+        assert len({call.id for call in calls}) == len(calls), "a call is listed twice"
+        logged = {id for name, id in self.notes["commanded"] if id and name == worker}
+        assert logged <= {call.id for call in calls if call.status == "completed"}, "an outcome was lost"
+
+    def verify_undo(self, store, home, worker):
+        """Every file comes back, but for those of a command whose looks met a disk that refused them."""
+        deleted = {command.rpartition("/")[2] for command in self.effects if f" {worker}/" in command}
+        owed = deleted - {file for name, file in self.notes["unwatched"] if name == worker}
+        if owed:
+            store.session(conversation_of(worker), create=False).undo(force=True)
+        for file in owed:
+            assert (home / "project" / file).read_text() == f"file {file[4:]}\n", "an undo lost a file"
 
     def _verify_snapshot(self, store, file, worker):
         acknowledged = [position for name, position in self.notes["snapshot"] if name == worker]

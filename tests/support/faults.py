@@ -14,12 +14,19 @@ from pathlib import Path
 
 import apsw
 
-from counterfoil import disk
-from counterfoil.db.sqlite import Connection
+import counterfoil
+from counterfoil.db.sqlite.connection import Connection
+from counterfoil.system import files
 from tests.support.power import Disk, write_out
 
-_SOURCE = f"{Path(disk.__file__).parent}/"
-_PLUMBING = ("db/sqlite.py", "db/postgres/database.py", "ledger/journal.py")
+_SOURCE = f"{Path(counterfoil.__file__).parent}/"
+_PLUMBING = (
+    "db/sqlite/database.py",
+    "db/sqlite/connection.py",
+    "system/interrupts.py",
+    "db/postgres/database.py",
+    "ledger/journal.py",
+)
 _TAKE_SPACE = {"open", "os.mkdir", "os.link", "os.symlink", "write", "sync", "commit"}
 _FILE_EVENTS = {"open", "os.mkdir", "os.link", "os.symlink", "os.rename", "os.remove", "os.rmdir"}
 _write = os.write
@@ -37,7 +44,7 @@ class Injector:
         self._hook()
 
     def _hook(self):
-        sync, commit, close = disk.sync, Connection.commit, Connection.close
+        sync, commit, close = files.sync, Connection.commit, Connection.close
 
         def syncing(descriptor):
             self._meet("sync")
@@ -57,7 +64,7 @@ class Injector:
                 self._meet("write")
             return _write(descriptor, data)
 
-        disk.sync, Connection.commit, Connection.close, os.write = syncing, committing, closing, writing
+        files.sync, Connection.commit, Connection.close, os.write = syncing, committing, closing, writing
         sys.dont_write_bytecode = True
         sys.addaudithook(self._audit)
 

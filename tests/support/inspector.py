@@ -35,7 +35,8 @@ class Inspector:
 
     def client(self):
         """One that is not logged in. There is no TLS, and loading certificates is slow."""
-        return httpx.Client(base_url=self.origin, trust_env=False, timeout=None, verify=False)
+        fresh = httpx.Limits(max_keepalive_connections=0)  # the server may close an idle one as it is reused
+        return httpx.Client(base_url=self.origin, trust_env=False, timeout=None, verify=False, limits=fresh)
 
     @contextmanager
     def logged_in(self):

@@ -2,10 +2,15 @@
 
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
+from typing import NamedTuple
 
 THINKING = ("thinking", "redacted_thinking")
+SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+HOSTED = ("web_search_call", "code_interpreter_call", "image_generation_call", "mcp_call")
 LOOKBACK_BLOCKS = 20
 MARK_CHARS = len('[{"type":"text","text":,"cache_control":{"type":"ephemeral"}}]')
 
@@ -35,44 +40,82 @@ def check_chat(messages):
             waiting.remove(message["tool_call_id"])
             content = message["content"]
             is_text = isinstance(content, str) or all(part["type"] == "text" for part in content)
-            require(is_text, "a tool message holds only text")
+            require(is_text and content != [], "a tool message holds only text")
             continue
         require(not waiting, f"the calls {waiting} have no tool message directly after them")
         require(message.get("tool_calls") != [], "tool_calls is empty")
+        require(message.get("content") not in (None, []) or message.get("tool_calls"), "a message is empty")
+        require("parsed" not in message and "data" not in (message.get("audio") or {}), "unknown fields")
         for call in message.get("tool_calls") or []:
+            require(call["id"] not in waiting, "two calls have one id")
             waiting.append(call["id"])
-            if "function" in call:
-                require_object(call["function"]["arguments"])
+            require_call(call.get("function") or call["custom"])
     require(not waiting, f"the calls {waiting} have no tool message")
 
 
+def require_call(call):
+    require(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call["name"]), f"a tool is named {call['name']!r}")
+    require("parsed_arguments" not in call, "a call has unknown fields")
+    if "arguments" in call:
+        require_object(call["arguments"])
+    else:
+        require(isinstance(call["input"], dict if call.get("type") == "tool_use" else str), "bad input")
+
+
 def require_object(arguments):
+    require(isinstance(arguments, str), "arguments are not text")
     try:
-        require(isinstance(json.loads(arguments), dict), "arguments are not an object")
+        parsed = json.loads(arguments, parse_constant=lambda name: require(False, f"{name} is not JSON"))
     except ValueError:
         raise Rejected("arguments are not JSON") from None
+    require(isinstance(parsed, dict), "arguments are not an object")
 
 
 def check_responses(items):
-    waiting = []
+    waiting, programs = {}, set()
     for item, following in zip(items, [*items[1:], {}], strict=False):
         kind = item.get("type", "message")
+        require("created_by" not in item, "created_by is not a field of an input item")
         if kind == "reasoning":
             is_output = following.get("role") == "assistant" or following.get("type", "").endswith(
-                ("_call", "reasoning")
+                ("_call", "reasoning", "program", "_request")
             )
             require(is_output, "a reasoning item lacks the item that followed it")
+        elif kind == "program":
+            programs.add(item["call_id"])
+        elif kind in HOSTED:
+            require(item.get("status") in (None, "completed", "failed"), "a hosted call is unfinished")
+        elif kind == "mcp_approval_request":
+            waiting[kind, item["id"]] = item
+        elif kind == "mcp_approval_response":
+            require(waiting.pop(("mcp_approval_request", item["approval_request_id"]), None), "no request")
         elif kind.endswith("_call_output"):
-            asked = (kind.removesuffix("_output"), item.get("call_id", item.get("id")))
-            require(asked in waiting, "an output answers no call")
-            waiting.remove(asked)
+            call = waiting.pop((kind.removesuffix("_output"), item.get("call_id", item.get("id"))), None)
+            require(call, "an output answers no call")
+            require(item.get("caller") == call.get("caller"), "an output lacks its call's caller")
         elif kind.endswith("_call") and "call_id" in item:
-            waiting.append((kind, item["call_id"]))
-            if kind == "function_call":
-                require_object(item["arguments"])
+            _check_responses_call(item, waiting, programs)
         elif item.get("role") == "user":
-            require(not waiting, f"the calls {waiting} have no output")
-    require(not waiting, f"the calls {waiting} have no output")
+            require(not waiting, f"the calls {list(waiting)} have no output")
+    require(not waiting, f"the calls {list(waiting)} have no output")
+
+
+def _check_responses_call(item, waiting, programs):
+    require(item["call_id"] and (item["type"], item["call_id"]) not in waiting, "a call's id is not its own")
+    waiting[item["type"], item["call_id"]] = item
+    if item["type"] in ("function_call", "custom_tool_call"):
+        require_call(item)
+    if program := (item.get("caller") or {}).get("caller_id"):
+        require(program in programs, "a call comes from no program")
+
+
+def check_alternation(view):
+    """The rule of Mistral's models, and of many chat templates."""
+    roles = [message["role"] for message in view if message["role"] not in ("system", "developer")]
+    for pair in pairwise(roles):
+        require(
+            pair not in (("user", "user"), ("assistant", "assistant"), ("tool", "user")), f"{pair} in a row"
+        )
 
 
 def blocks(message):
@@ -101,26 +144,71 @@ def thinking_after(messages, thought="Let me see."):
 def check_anthropic(messages):
     waiting = []
     for message in messages:
-        require(set(message) == {"role", "content"}, f"extra fields in a message: {sorted(message)}")
         content = blocks(message)
-        require(content, "a message is empty")
+        own = {"output_config", "clear_at"} if message["role"] == "system" else set()
+        require(set(message) - own == {"role", "content"}, f"extra fields in a message: {sorted(message)}")
+        require(content or message.get("output_config"), "a message is empty")
         results = [block["tool_use_id"] for block in content if block["type"] == "tool_result"]
         leading = [block.get("tool_use_id") for block in content[: len(waiting)]]
         require(results == leading and sorted(results) == sorted(waiting), "a tool_use lacks its tool_result")
         require(not results or message["role"] == "user", "a tool_result is not in a user message")
         waiting = [block["id"] for block in content if block["type"] == "tool_use"]
-        for block in content:
-            require(block["type"] != "tool_use" or isinstance(block["input"], dict), "input is not an object")
-            require(block["type"] != "text" or block["text"].strip(), "a text block is empty")
-            require(
-                block["type"] not in THINKING or "cache_control" not in block, "thinking has a breakpoint"
-            )
+        _check_blocks(content)
+    _check_calls(messages)
+    _check_system_messages(messages)
     require(not waiting, "a tool_use lacks its tool_result")
     require(len(breakpoints(messages)) <= 4, "more than 4 cache breakpoints")
     every = flat(messages)
     for at, (_, block) in enumerate(every):
         if block["type"] == "thinking":
             require(block["signature"] == fingerprint(every[:at]), "a thinking block has a stale signature")
+        if block["type"] == "compaction":
+            require(block["content"] != "", "a compaction block is empty")
+            is_first = all(role == "system" for role, _ in every[:at])
+            require(is_first or not block.get("signature"), "a signed compaction block is not first")
+
+
+def _check_blocks(content):
+    kinds = [block["type"] for block in content]
+    require(not kinds or kinds[-1] not in THINKING, "a message ends with thinking")
+    for at, block in enumerate(content):
+        require(block["type"] != "text" or block["text"].strip(), "a text block is empty")
+        is_markable = block["type"] not in (*THINKING, "fallback")
+        require(is_markable or "cache_control" not in block, f"{block['type']} has a breakpoint")
+        is_void = block["type"] in (*THINKING, "tool_use") and "fallback" in kinds[at:]
+        require(not is_void, f"{block['type']} comes before a fallback")
+        if block["type"] == "tool_result":
+            require(block.get("content") or not block.get("is_error"), "an error result is empty")
+            require(not {"status", "is_error"} <= set(block), "a result has both status and is_error")
+            _check_blocks(block["content"] if isinstance(block.get("content"), list) else [])
+
+
+def _check_calls(messages):
+    calls, running = {}, set()
+    for role, block in flat(messages):
+        if block["type"] == "tool_use":
+            require_call(block)
+            require(re.fullmatch(r"[A-Za-z0-9_-]+", block["id"]), f"a call has the id {block['id']!r}")
+            require(block["id"] not in calls, "two calls have one id")
+            calls[block["id"]] = block
+            program = (block.get("caller") or {}).get("tool_id")
+            require(not program or str(messages).count(repr(program)) > 1, "a call comes from no program")
+        elif block["type"] == "tool_result":
+            toolset = calls[block["tool_use_id"]].get("toolset_name")
+            require(block.get("toolset_name") == toolset, "a result lacks its call's toolset_name")
+        elif block["type"] in SERVER_CALLS:
+            running.add(block["id"])
+        elif block["type"].endswith("_tool_result"):
+            require(block["tool_use_id"] in running, "a server tool's result answers no call")
+            running.remove(block["tool_use_id"])
+        elif role != "assistant":
+            require(not running, "only results may follow a server tool's call that has no result")
+
+
+def _check_system_messages(messages):
+    """Those at the start stand for the request's own `system`."""
+    roles = "".join(message["role"][0] for message in messages).lstrip("s")
+    require(not re.search("as|su", roles), "a system message is not between a user's message and a reply")
 
 
 def breakpoints(messages):
@@ -146,6 +234,18 @@ class Bill:
         hit = self.tokens(self._requests[-1])
         self.cost += self.cache_read * hit + 1.25 * (self.tokens(request) - hit)
         self._requests.append(request)
+
+
+class Whole(NamedTuple):
+    """What a script gives to write a response's own fields."""
+
+    fields: dict
+
+
+class Stream(NamedTuple):
+    """What a script gives to answer with server-sent events."""
+
+    events: list
 
 
 class Provider:
@@ -175,36 +275,43 @@ class Provider:
             "/v1/chat/completions": ("openai-chat", self._completion),
             "/v1/responses": ("openai-responses", self._response),
             "/v1/messages": ("anthropic", self._message),
-        }[path]
+        }[path.partition("?")[0]]
         messages = body.get("messages", body.get("input"))
         check(format, messages)
         self.requests.append(messages)
-        answer = {"id": f"reply_{len(self.requests)}", "model": body["model"], **reply(messages)}
+        if format == "anthropic":
+            self._check_round(messages)
+        said = self.script(format, messages)
+        if isinstance(said, Stream):
+            return said
+        fields = said.fields if isinstance(said, Whole) else reply(messages, said)
+        answer = {"id": f"reply_{len(self.requests)}", "model": body["model"], "usage": None, **fields}
         self.usages.append(answer["usage"])
         return answer
 
-    def _completion(self, messages):
-        message, size = self.script("openai-chat", messages), self.tokens(messages)
+    def _completion(self, messages, message):
+        size = self.tokens(messages)
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         usage = {"prompt_tokens": size, "completion_tokens": 1, "total_tokens": size + 1}
         return {"object": "chat.completion", "created": 0, "choices": [choice], "usage": usage}
 
-    def _response(self, items):
+    def _response(self, items, output):
         size = self.tokens(items)
         usage = {"input_tokens": size, "output_tokens": 1, "total_tokens": size + 1}
-        return {"object": "response", "output": self.script("openai-responses", items), "usage": usage}
+        return {"object": "response", "output": output, "usage": usage}
 
-    def _message(self, messages):
+    def _check_round(self, messages):
         every = flat(messages)
         signatures = [block["signature"] for _, block in every if block["type"] == "thinking"]
         if every[-1][1]["type"] != "tool_result":
             self._round_thinking = []
         require(set(self._round_thinking) <= set(signatures), "thinking was dropped within a tool round")
-        content = self.script("anthropic", messages)
+
+    def _message(self, messages, content):
         uses_tools = any(block["type"] == "tool_use" for block in content)
         signed = [block["signature"] for block in content if block["type"] == "thinking"]
         self._round_thinking = self._round_thinking + signed if uses_tools else []
-        usage = {**self._through_cache(every, breakpoints(messages)), "output_tokens": 1}
+        usage = {**self._through_cache(flat(messages), breakpoints(messages)), "output_tokens": 1}
         stop = "tool_use" if uses_tools else "end_turn"
         return {
             "type": "message",
@@ -228,6 +335,11 @@ class Provider:
         }
 
 
+def _sent(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -235,9 +347,11 @@ class _Handler(BaseHTTPRequestHandler):
             status, answer = 200, self.server.provider.answer(self.path, body)
         except Rejected as error:
             status, answer = 400, {"error": {"type": "invalid_request_error", "message": str(error)}}
-        data = json.dumps(answer).encode()
+        kind, data = "application/json", json.dumps(answer).encode()
+        if isinstance(answer, Stream):
+            kind, data = "text/event-stream", "".join(map(_sent, answer.events)).encode()
         self.send_response(status)
-        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)

@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
-from counterfoil.artifacts.bodies import MemoryBody
+from counterfoil.artifacts.bodies.chunks import cut
+from counterfoil.artifacts.bodies.read import MemoryBody
 from counterfoil.artifacts.catalog import Artifact
-from counterfoil.artifacts.chunks import cut
-from counterfoil.artifacts.recall import recall
-from counterfoil.artifacts.stubs import stub_for
+from counterfoil.artifacts.recall.tool import recall
+from counterfoil.artifacts.stubs.stub import stub_for
 from counterfoil.limits import Limits
 from counterfoil.values import to_bytes
 

@@ -15,7 +15,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 from tests.support import programs
@@ -169,6 +170,7 @@ class Postgres(Server):
             "unix_socket_directories": "",
             "max_connections": 200,
             "fsync": "off",
+            "autovacuum": "off",  # it would walk every test's tables, and each wipe would wait for it
             **self.settings,
         }
         return [programs.find("postgres"), "-D", "data", *(f"--{k}={v}" for k, v in settings.items())]
@@ -294,18 +296,19 @@ class S3(Server):
 
     def request(self, method, path, body=b""):
         """A signed request, for what a test does behind the product's back. Returns the reply's body."""
-        done = subprocess.run(
-            [
-                *("curl", "--silent", "--show-error", "--fail", "--noproxy", "*", "--request", method),
-                *("--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{self.key}:{self.secret}"),
-                *("--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "--header", "content-type: text/xml"),
-                *("--data-binary", "@-", f"{self.endpoint}/{path}"),
-            ],
-            input=body,
-            capture_output=True,
-            check=True,
-        )
-        return done.stdout
+        from botocore.auth import S3SigV4Auth
+        from botocore.awsrequest import AWSRequest
+        from botocore.credentials import Credentials
+
+        signed = AWSRequest(method, f"{self.endpoint}/{path}", {"content-type": "text/xml"}, body)
+        S3SigV4Auth(Credentials(self.key, self.secret), "s3", "us-east-1").add_auth(signed)
+        with closing(HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request(method, f"/{path}", body, dict(signed.headers))
+            reply = connection.getresponse()
+            content = reply.read()
+        if reply.status >= 400:
+            raise OSError(f"{method} /{path} was answered with {reply.status}: {content!r}")
+        return content
 
     def ping(self):
         if b"<Name>ready</Name>" not in self.request("GET", ""):

@@ -1,4 +1,4 @@
-"""A reader and a writer of snapshots made from docs/snapshots.md alone, to forge files with."""
+"""A reader and a writer of snapshots made from docs/format.md alone, to forge files with."""
 
 import hashlib
 import io
@@ -7,7 +7,7 @@ import struct
 import msgspec
 import zstandard
 
-FIRST_LINE = b"counterfoil snapshot 1\n"
+FIRST_LINE = b"counterfoil snapshot 2\n"
 
 
 def taken(session):

@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import tracemalloc
 
 import pytest
 
@@ -121,7 +122,9 @@ def test_what_is_sound_in_a_damaged_log_is_imported_and_the_rest_is_reported(sto
         )
         + json.dumps(claude_user("torn"))[:-30],
     )
-    assert [message["content"] for message in view] == [
+    history = store.session(report.session).history()
+    assert [message["content"] for message in view[1:]] == ["So far: one.", [text("Done.")]]
+    assert [entry.message["content"] for entry in history if entry.message] == [
         "Go.",
         [use("a")],
         [outcome("a", "one")],
@@ -287,3 +290,65 @@ def test_trailing_commas_are_passed_over_but_not_within_text(store, layout):
 
     assert report.omissions == []
     assert store.session("edited").view()[0]["content"] == [{"type": "text", "text": '[1, "a", ]'}]
+
+
+HI = {"role": "user", "content": [text("Hi.")]}
+OTHER_LOGS = {
+    "Cursor": [{"role": "user", "message": {"content": [text("Hi.")]}}],
+    "pi": [
+        {"type": "message", "id": "1", "message": HI},
+        {"type": "compaction", "id": "2", "summary": "Hi."},
+    ],
+    "pi's messages": [HI, {"role": "assistant", "content": [{"type": "toolCall", "id": "t", "name": "ls"}]}],
+    "Qwen Code": [{"type": "user", "uuid": "1", "message": {"role": "user", "parts": [{"text": "Hi."}]}}],
+    "Qwen Code before": [
+        logs.gemini_header(
+            messages=[logs.gemini("1", "user", "Hi."), logs.gemini("2", "qwen", "Yes?", model="q")]
+        )
+    ],
+    "Amp": [
+        {
+            "messages": [
+                HI,
+                {"role": "user", "content": [{"type": "tool_result", "toolUseID": "t", "run": {}}]},
+            ]
+        }
+    ],
+    "CodeBuddy": [HI, {"type": "function_call", "callId": "t", "name": "ls", "arguments": "{}"}],
+    "Copilot": [{"type": "user.message", "id": "1", "data": {}}, {"type": "session.compaction", "id": "2"}],
+    "Bedrock": [{"role": "user", "content": [{"text": "Hi."}]}],
+    "Gemini": [{"role": "user", "parts": [{"text": "Hi."}]}],
+    "the AI SDK": [{"role": "user", "content": "", "parts": [text("Hi.")]}],
+}
+
+
+def test_a_log_of_another_kind_is_refused_and_never_imported_blank(store):
+    codes = {name: code_of(imported, store, lines(*records)) for name, records in OTHER_LOGS.items()}
+    assert (codes, names(store)) == (dict.fromkeys(OTHER_LOGS, "bad_transcript"), [])
+
+
+def test_a_file_over_the_limit_is_refused_before_it_is_read(store, tmp_path):
+    path = logs.saved(tmp_path / "huge.jsonl", HI)
+    with path.open("r+b") as file:
+        file.truncate(8 * 2**30)
+        tracemalloc.start()
+        codes = {code_of(store.import_, path), code_of(store.import_, file, name="open")}
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert (codes, peak < 20 * 2**20) == ({"too_large"}, True)
+
+
+def test_one_conversation_is_chosen_from_opencodes_database_by_its_id(store, tmp_path):
+    host = logs.Opencode(tmp_path / "copy.sqlite")
+    for id in ("one", "two"):
+        host.session(id)
+        host.prompt(id, f"m-{id}", id)
+    assert code_of(store.import_, host.path) == "bad_transcript"
+    assert store.import_(host.path, name="two").source == "opencode"
+    assert store.session("two").view() == [{"role": "user", "content": [text("two")]}]
+
+
+def test_an_imported_logs_unknown_call_holds_back_its_like(store):
+    report, _ = imported(store, lines(claude_user("Go."), claude_reply("m", use("a", command="deploy"))))
+    result = store.session(report.session).call("Bash", never, {"command": "deploy"})
+    assert (report.unknown_calls, result.code) == (1, "held_back")

@@ -1,5 +1,7 @@
 import io
 import json
+import re
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -64,7 +66,11 @@ def test_the_command_gives_a_table_a_chart_and_its_caveat_and_writes_no_store(tm
     (tmp_path / "a.jsonl").write_text(logs.lines(*logs.claude_log(RESULTS[:12]), "{torn"))
     (tmp_path / "b.jsonl").write_text(logs.lines(logs.claude("summary")))
     ran = cli(
-        "replay", *sorted(tmp_path.iterdir()), "--chart", tmp_path / "cost.svg", store=tmp_path / "store"
+        "replay",
+        *sorted(tmp_path.glob("*.jsonl")),
+        "--chart",
+        tmp_path / "cost.svg",
+        store=tmp_path / "store",
     )
     rows = {line.split("\t")[0]: line.split("\t")[1:] for line in ran.out.splitlines()}
     assert rows["unpruned"][3] == "100%"
@@ -81,3 +87,65 @@ def test_the_command_prices_a_stored_session(session, location):
     session.add(*logs.conversation("openai-chat"))
     answer = cli("replay", "--session", "test", "--json", store=location).json
     assert (answer["requests"], answer["policies"][0]["ratio"]) == (2, 1)
+
+
+def test_a_harnesss_own_fields_are_not_priced(store):
+    messages = logs.conversation("openai-chat", RESULTS[:3])
+    extra = {"extra": {"raw_output": RESULTS[0], "response": {"usage": {"prompt_tokens": 70}}}}
+    noted = [message | extra | {"thought": RESULTS[1]} for message in messages]
+    assert one(noted, Policy()).cost == one(messages, Policy()).cost
+    report, view = logs.imported(store, json.dumps([message | extra for message in messages]))
+    assert (view, store.session(report.session).steps()[0].reported_tokens) == (messages, 70)
+
+
+def billed(records, **usage):
+    for record in records:
+        if record["type"] == "assistant":
+            record["message"]["usage"] = usage
+    return records
+
+
+def compacted_log(keeps=False):
+    earlier = logs.claude_log(RESULTS[:12])
+    kept = {"preservedSegment": {"anchorUuid": "s", "headUuid": earlier[-4]["uuid"]}} if keeps else {}
+    mark = [
+        logs.claude("system", subtype="compact_boundary", compactMetadata=kept),
+        logs.claude_user("So far.", isCompactSummary=True),
+    ]
+    later = json.loads(re.sub(r'"([mc]\d+)"', r'"later-\1"', json.dumps(logs.claude_log(RESULTS[12:])[1:])))
+    usage = {"input_tokens": 100, "cache_read_input_tokens": 50_000, "cache_creation_input_tokens": 4_000}
+    return billed([*earlier, *mark, *later], **usage)
+
+
+def test_a_saving_is_given_as_a_share_of_the_reported_bill(tmp_path):
+    log = logs.saved(tmp_path / "log.jsonl", *compacted_log())
+    replay = one(log, Policy())
+    assert replay.reported_cost == pytest.approx(27 * (100 + 0.1 * 50_000 + 1.25 * 4_000))
+    saved = replay.steps[-1].total_unpruned_cost - replay.cost
+    assert replay.saved_share == pytest.approx(saved / replay.reported_cost)
+    assert 0 < replay.saved_share < 1 - replay.ratio
+    assert f"saves {replay.saved_share:.1%}" in cli("replay", log).out
+    assert one(logs.conversation("anthropic"), Policy()).saved_share is None
+
+
+@pytest.mark.parametrize(("way", "keeps"), [("sync_logs", True), ("import_", False)])
+def test_the_steps_of_a_log_follow_its_compactions_and_agree_with_replay(store, tmp_path, way, keeps):
+    log = logs.saved(tmp_path / "s-1.jsonl", *compacted_log(keeps))
+    getattr(store, way)(log)
+    session, whole = store.session("s-1"), one(log, Policy(prune=False, inline_chars=2**62))
+    steps = session.steps()
+    assert (steps[13].tokens > 100) == keeps
+    assert steps[13].tokens < steps[12].tokens / 5
+    assert [step.cost for step in steps] == pytest.approx([step.cost for step in whole.steps], abs=2)
+    assert steps[-1].total_unpruned_cost == pytest.approx(steps[-1].total_cost)
+    assert (steps.reported_cost, steps.saved_share) == pytest.approx((whole.reported_cost, whole.saved_share))
+    assert one(session, Policy()) == replace(one(log, Policy()), omissions=[])
+
+
+def test_a_session_that_has_pruned_states_the_same_saving_in_its_steps_as_in_replay(store):
+    session = store.session("live")
+    for at, message in enumerate(logs.conversation("openai-chat", RESULTS)):
+        if at % 2:
+            message = message | {"usage": {"prompt_tokens": 9_000 + len(json.dumps(session.view())) // 4}}
+        session.add(message)
+    assert 0 < session.steps().saved_share == pytest.approx(one(session, Policy()).saved_share)

@@ -1,5 +1,6 @@
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 
@@ -7,10 +8,14 @@ import pytest
 
 import counterfoil
 from counterfoil.artifacts.catalog import HANDLE
+from counterfoil.db.waiting import busy
+from counterfoil.upkeep import gc, wiping
 from tests.support.chat import user
 from tests.support.cli import cli
 from tests.support.crashes import FAULTS, crashes
+from tests.support.privacy import traces
 from tests.support.upkeep import bytes_on_disk, code_of, contents, converse, cut_off, names, never, noise
+from tests.support.workers import until
 
 DAY = 86_400
 
@@ -67,6 +72,13 @@ def test_age_counts_from_the_last_change(store):
     assert store.delete(older_than=timedelta(days=9), dry_run=True).sessions == ["idle"]
     assert store.delete(older_than=timedelta(days=9)).sessions == ["idle"]
     assert names(store) == ["resumed"]
+
+
+def test_deleting_by_age_names_the_unknown_calls_that_go(store):
+    attempt = store.session("idle").begin("pay")
+    attempt.release()
+    make_older(store, 10)
+    assert store.delete(older_than=9 * DAY).unknown == [attempt.key]
 
 
 def test_artifacts_go_by_age_only_if_no_session_names_or_quotes_them(store, session):
@@ -183,7 +195,7 @@ def test_another_tenants_session_of_the_same_name_stays(store, session, location
 
 @pytest.mark.sqlite
 def test_a_deleted_session_leaves_no_trace_and_its_space_returns(store, location):
-    secret = "zq-private-words"
+    secret, empty_bytes = "zq-private-words", store._ledger.db.wipe() and bytes_on_disk(location)
     gone, kept = store.session("gone"), store.session("kept")
     for step in range(300):  # short enough to be stored uncompressed, on pages that both share
         gone.add(user(f"{secret} {step}"))
@@ -199,7 +211,70 @@ def test_a_deleted_session_leaves_no_trace_and_its_space_returns(store, location
     assert holders()
     store.delete("gone")
     assert not holders()
-    assert bytes_on_disk(location) < 400_000
+    assert bytes_on_disk(location) < empty_bytes + 100_000
+
+
+@contextmanager
+def a_long_reader(location):
+    """As a backup is."""
+    with counterfoil.open(location) as other, other._ledger.db.read(snapshot=True) as tx:
+        tx.all("SELECT count(*) FROM events")
+        yield
+
+
+def test_a_wipe_that_a_reader_holds_up_comes_when_the_reader_goes(store, location, monkeypatch):
+    monkeypatch.setattr(wiping, "_READER_SECONDS", 0.05)
+    store.session("gone").add(user("zq-private-words"))
+    with a_long_reader(location):
+        report = store.delete("gone")
+        assert (report.sessions, report.wiped) == (["gone"], False)
+        assert store.session("other").call("count", lambda: 1).value == 1
+        assert contents(store)["sessions"] == 2
+    until(lambda: contents(store)["sessions"] == 1)
+    assert "://" in location or traces(location, "zq-private-words") == []
+
+
+@pytest.mark.sqlite
+def test_a_wipe_that_finds_the_store_locked_is_tried_again(store, monkeypatch):
+    def locked_twice(**options):
+        if refusals:
+            raise refusals.pop()
+        return wipe(**options)
+
+    wipe, refusals = store._ledger.db.wipe, [busy("here"), busy("here")]
+    monkeypatch.setattr(wiping, "_FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(store._ledger.db, "wipe", locked_twice)
+    assert not store.delete(store.session("gone").name).wiped
+    until(lambda: contents(store)["sessions"] == 0)
+
+
+@pytest.mark.sqlite
+def test_a_rivals_wipe_does_not_count_for_artifacts_that_are_deleted_after_it(store, location, monkeypatch):
+    def after_a_rival(ledger, handles):
+        monkeypatch.setattr(gc, "end_handles", end_handles)
+        assert store.gc().unfinished == 1
+        return end_handles(ledger, handles)
+
+    end_handles = gc.end_handles
+    store.artifacts.put("zq-private-words")
+    monkeypatch.setattr(gc, "end_handles", after_a_rival)
+    assert store.delete(artifacts_older_than=0).wiped
+    assert traces(location, "zq-private-words") == []
+
+
+def test_a_wipe_that_outlasts_its_process_stays_owed_until_gc(store, location, monkeypatch):
+    store.artifacts.put("zq-private-words")
+    store.session("other")
+    with monkeypatch.context() as impatient, a_long_reader(location):
+        impatient.setattr(wiping, "_READER_SECONDS", 0)
+        with counterfoil.open(location) as brief:
+            assert not brief.delete(artifacts_older_than=0).wiped
+        with counterfoil.open(location) as brief:
+            assert brief.gc().wipe_owed
+        store.delete("other", wipe=False)
+    report = store.gc()
+    assert (report.unfinished, report.wipe_owed, contents(store)["sessions"]) == (1, False, 0)
+    assert "://" in location or traces(location, "zq-private-words") == []
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -5,10 +5,12 @@ from datetime import datetime
 from typing import Any
 
 from counterfoil.access.gate import OK, STARTED, Gate
-from counterfoil.artifacts.catalog import moment
 from counterfoil.errors import CounterfoilError
+from counterfoil.values import digest, moment
 
 _LARGEST_NUMBER = 2**63 - 1
+_RECENT = 200
+_ERASING = ("scrub", "delete", "purge", "gc")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,20 @@ class Audit:
     def refused(self, action: str, code: str, *, key: str | None = None) -> None:
         """Log a refusal that was made outside the store, such as by an HTTP server. Pass no content."""
         self._gate.refused(action, code, key)
+
+    def allowed(self, action: str) -> None:
+        """Likewise for what was allowed there, such as logging in."""
+        self._gate.log(action, OK)
+
+    def _last_erasure(self) -> str:
+        """It changes as a scrub or a deletion starts and ends, so an open page can learn of those."""
+        self._gate.require("inspect")
+        with self._gate.db.read() as tx:
+            rows = tx.all(
+                "SELECT number, action, outcome FROM audit WHERE tenant = ? ORDER BY number DESC LIMIT ?",
+                *(self._gate.caller.tenant, _RECENT),
+            )
+        return digest([list(row) for row in rows if row[1].endswith(_ERASING)]).hex()[:16]
 
 
 def _count(value: object, name: str) -> int:

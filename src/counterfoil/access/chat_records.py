@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Iterator
 
-from counterfoil.artifacts.chunks import compress, decompress
+from counterfoil.artifacts.bodies.chunks import compress, decompress
 from counterfoil.db import Database
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import Limits

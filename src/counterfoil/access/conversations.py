@@ -17,11 +17,10 @@ from counterfoil.access.chat_records import (
     unsealed,
 )
 from counterfoil.access.gate import Gate
-from counterfoil.artifacts.catalog import moment, random_name
 from counterfoil.db import Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import Limits
-from counterfoil.values import to_text
+from counterfoil.values import moment, random_name, to_text
 
 _log = logging.getLogger("counterfoil")
 

@@ -1,11 +1,12 @@
 """The way into every owner operation: it asks the permission table, and writes the audit log."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from counterfoil.access.permissions import Caller
 from counterfoil.db import Database, Transaction
 from counterfoil.errors import CounterfoilError
+from counterfoil.system.interrupts import contextmanager
 
 OK, STARTED = "ok", "started"
 
@@ -21,6 +22,13 @@ class Gate:
         self.db, self.caller = db, caller
 
     def require(self, action: str, key: str | None = None, id: str | None = None) -> None:
+        """Refuse, and log the refusal, unless the table in `permissions.py` allows this caller the action.
+
+        This is why a person's conversations stay theirs. They are in tables of their own, which no event,
+        handle or search names. `Conversations` alone gives those to a caller, and each of its methods comes
+        here first, as tokens and the audit log do. The caller's role and tenant were fixed when it was
+        authenticated, and the table gives an agent nothing but `tools`, and a viewer only `inspect`.
+        """
         if not self.caller.may(action):
             self.refused(action, "denied", key, id)
             raise CounterfoilError(
@@ -29,9 +37,12 @@ class Gate:
             )
 
     def refused(self, action: str, code: str, key: str | None = None, id: str | None = None) -> None:
-        """The refusal stands even if it cannot be logged."""
+        self.log(action, code, key, id)
+
+    def log(self, action: str, outcome: str, key: str | None = None, id: str | None = None) -> None:
+        """What was decided stands even if it cannot be logged."""
         with suppress(CounterfoilError), self.db.write() as tx:
-            self._append(tx, action, code, key, id)
+            self._append(tx, action, outcome, key, id)
 
     @contextmanager
     def look(self, action: str, key: str | None = None, id: str | None = None) -> Iterator[None]:

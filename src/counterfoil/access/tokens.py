@@ -6,14 +6,13 @@ import hmac
 import re
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import get_args
 
 from counterfoil.access.gate import Gate
-from counterfoil.access.permissions import Caller, Role
-from counterfoil.artifacts.catalog import moment, random_name
+from counterfoil.access.permissions import Caller, Role, checked_role
 from counterfoil.db.interface import Row
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.sessions import checked_name
+from counterfoil.values import moment, random_name
 
 # The id finds the row, so that no lookup depends on the 200 random bits that follow it.
 _ID_CHARS, _SECRET_CHARS = 10, 40
@@ -48,12 +47,10 @@ class Tokens:
         id = random_name(_ID_CHARS)
         secret = f"cft_{id}_{random_name(_SECRET_CHARS)}"
         with self._gate.change("tokens.create", id) as tx:
-            if role not in get_args(Role):
-                raise CounterfoilError("bad_role", f"A role is owner or agent, not {str(role)[:40]!a}.")
             now_ms = tx.now_ms()
             expires_ms = None if lifetime is None else now_ms + _milliseconds(lifetime)
             label = None if label is None else checked_name(label, "token")
-            row = (id, self._gate.caller.tenant, role, label, now_ms, expires_ms, None)
+            row = (id, self._gate.caller.tenant, checked_role(role), label, now_ms, expires_ms, None)
             sql = f"INSERT INTO tokens ({_COLUMNS}, sha256) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
             tx.run(sql, *row, _hashed(secret))
         return replace(_token(row), secret=secret)
@@ -83,13 +80,13 @@ def authenticate(gate: Gate, secret: str | None) -> Caller:
     """Whoever holds a live token. Every failure gets the same answer; only the audit log tells them apart."""
     shown = _TOKEN.fullmatch(secret) if isinstance(secret, str) else None
     with gate.db.read() as tx:
-        sql = "SELECT sha256, tenant, role, expires_ms, revoked_ms FROM tokens WHERE id = ?"
+        sql = "SELECT sha256, tenant, role, label, expires_ms, revoked_ms FROM tokens WHERE id = ?"
         row = tx.one(sql, shown[1]) if shown else None
         now_ms = tx.now_ms()
     is_genuine = hmac.compare_digest(_hashed(shown[0] if shown else ""), row[0] if row else bytes(32))
     if shown and row and is_genuine:
-        _, tenant, role, expires_ms, revoked_ms = row
-        caller = Caller(name=f"token:{shown[1]}", tenant=tenant, role=role, token=shown[1])
+        _, tenant, role, label, expires_ms, revoked_ms = row
+        caller = Caller(name=f"token:{shown[1]}", tenant=tenant, role=role, token=shown[1], label=label)
         if revoked_ms is None and (expires_ms is None or now_ms < expires_ms):
             return caller
         Gate(gate.db, caller).refused("authenticate", "expired" if revoked_ms is None else "revoked")

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from counterfoil import CounterfoilError, Policy, Session, Store, Workspace, aio
 from counterfoil.adapters._calls import inside
+from counterfoil.adapters._turn import check_format
 
 Source = Session | Store | aio.Session | aio.Store
 Files = Workspace | aio.Workspace | Mapping[str, str | os.PathLike[str]]
@@ -57,20 +58,36 @@ class Binding:
             )
         self._policy, self.needs_names = policy, isinstance(self._source, Store)
         self._named = lru_cache(_SESSIONS_KEPT_WARM)(self._open)
+        self.child = lru_cache(_SESSIONS_KEPT_WARM)(Session.child)
         self.tools = lru_cache(_SESSIONS_KEPT_WARM)(self._own_tools)
 
     def session(self, name: object, setting: str, task: str = "") -> Session:
         """`name` is the conversation's, from the framework's `setting`. `task` tells sub-agents apart."""
         outer = inside.get()
-        if outer and (isinstance(self._source, Store) or self._source.name == outer.reach):
+        if outer and (isinstance(self._source, Store) or self._source.name == outer.root):
             return outer.child(hashlib.sha256(ascii(task).encode()).hexdigest()[:8])
         if isinstance(self._source, Session):
             return self._source
-        if name is None:
-            raise _invalid(f"With a store, {setting} names the session, and this run has none. Pass one.")
+        self.check(name, setting)
         if _is_deleted(self._named(str(name))):  # the conversation starts anew, as it would after a restart
             self._named.cache_clear()
         return self._named(str(name))
+
+    def check(self, name: object, setting: str) -> None:
+        if isinstance(self._source, Session):
+            check_format(self._source)
+        elif name is None:
+            raise _invalid(f"With a store, {setting} names the session, and this run has none. Pass one.")
+
+    def room(self, name: object) -> Hashable:
+        """Equal for the runs that `session` gives one object."""
+        if outer := inside.get():
+            return id(outer)
+        return self._source if isinstance(self._source, Session) else (self, str(name))
+
+    def may_share(self, outer: "Binding") -> bool:
+        """Whether a run that starts within one of `outer` is recorded beneath it."""
+        return isinstance(self._source, Store) or getattr(outer._source, "name", None) == self._source.name
 
     def _open(self, name: str) -> Session:
         assert isinstance(self._source, Store)

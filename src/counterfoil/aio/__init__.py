@@ -7,15 +7,16 @@ from typing import Any, Literal, Self, Unpack, overload
 
 from counterfoil.access import audit, conversations, tokens
 from counterfoil.aio import _driver
-from counterfoil.aio._forwarding import Question, Twin, in_thread, twin, twin_giving
-from counterfoil.artifacts import shelf
-from counterfoil.artifacts.backends.choosing import Choice
-from counterfoil.context.runner import Arguments, Functions
-from counterfoil.ledger.attempts import Attempt
+from counterfoil.aio._driver import in_thread
+from counterfoil.aio._forwarding import Question, Twin, twin, twin_giving
+from counterfoil.artifacts import api
+from counterfoil.artifacts.backends.open import Choice
+from counterfoil.calls.attempt import Attempt
+from counterfoil.calls.request import Result
+from counterfoil.context.run_calls import Arguments, Functions
 from counterfoil.ledger.events import Effect
-from counterfoil.ledger.requests import Result
 from counterfoil.limits import Limits
-from counterfoil.session import How
+from counterfoil.session import How, begin_for, bind, due
 from counterfoil.session import Session as SyncSession
 from counterfoil.store import Store as SyncStore
 from counterfoil.store import open as open_sync
@@ -59,11 +60,15 @@ class Session(Twin[SyncSession]):
     view = twin(SyncSession.view)
     compact = twin(SyncSession.compact)
     steps = twin(SyncSession.steps)
+    usage = twin(SyncSession.usage)
     pending = twin(SyncSession.pending)
     deny = twin(SyncSession.deny)
     resolve = twin(SyncSession.resolve)
     recall = twin(SyncSession.recall)
     receipts = twin(SyncSession.receipts)
+    diffs = twin(SyncSession.diffs)
+    forks = twin(SyncSession.forks)
+    undo = twin(SyncSession.undo)
     export = twin(SyncSession.export)
     snapshot = twin(SyncSession.snapshot)
     mounts = twin(SyncSession.mounts)
@@ -80,6 +85,10 @@ class Session(Twin[SyncSession]):
     @property
     def done(self) -> Question[bool]:
         return Question("done", lambda: self._sync.done)
+
+    @property
+    def labels(self) -> Question[dict[str, str]]:
+        return Question("labels", lambda: self._sync.labels)
 
     @property
     def position(self) -> Question[int]:
@@ -101,8 +110,7 @@ class Session(Twin[SyncSession]):
         """As `counterfoil.Session.begin`. The attempt's own methods block while they write."""
         if unexpected := how.keys() - How.__optional_keys__:
             raise TypeError(f"begin() got an unexpected keyword argument {unexpected.pop()!r}")
-        how.setdefault("id", None)
-        return await _driver.begun(partial(self._sync._runner.begin, tool, arguments, **how), wait=wait)
+        return await _driver.begun(begin_for(self._sync, tool, arguments, **how), wait=wait)
 
     async def call(
         self,
@@ -115,25 +123,25 @@ class Session(Twin[SyncSession]):
         effect: Effect | None = None,
     ) -> Result:
         """`fn` may be async or not. One that is not runs in a thread."""
-        begin = partial(self._sync._runner.begin, tool, arguments, id, key=key, effect=effect)
-        return await _driver.run(begin, self._sync._bound(fn, arguments), _driver.is_coroutine_function(fn))
+        begin = begin_for(self._sync, tool, arguments, id, key=key, effect=effect)
+        return await _driver.run(begin, bind(self._sync, fn, arguments), _driver.is_coroutine_function(fn))
 
     async def run_pending(self, functions: Functions) -> list[Result]:
         """Calls run in the model's order, except that neighbouring reads run together."""
-        return await _driver.run_all(await in_thread(partial(self._sync._due, functions)))
+        return await _driver.run_all(await in_thread(due, self._sync, functions))
 
 
-class Artifacts(Twin[shelf.Artifacts]):
-    put = twin(shelf.Artifacts.put)
-    info = twin(shelf.Artifacts.info)
-    read = twin(shelf.Artifacts.read)
-    stub = twin(shelf.Artifacts.stub)
-    recall = twin(shelf.Artifacts.recall)
-    delete = twin(shelf.Artifacts.delete)
+class Artifacts(Twin[api.Artifacts]):
+    put = twin(api.Artifacts.put)
+    info = twin(api.Artifacts.info)
+    read = twin(api.Artifacts.read)
+    stub = twin(api.Artifacts.stub)
+    recall = twin(api.Artifacts.recall)
+    delete = twin(api.Artifacts.delete)
 
     async def stream(self, handle: str, offset: int = 0, size: int | None = None) -> AsyncIterator[bytes]:
         """The bytes in pieces, for `async for`."""
-        pieces = await in_thread(partial(self._sync.stream, handle, offset, size))
+        pieces = await in_thread(self._sync.stream, handle, offset, size)
         while (piece := await in_thread(lambda: next(pieces, None))) is not None:
             yield piece
 
@@ -158,6 +166,7 @@ class Tokens(Twin[tokens.Tokens]):
 class Audit(Twin[audit.Audit]):
     entries = twin(audit.Audit.entries)
     refused = twin(audit.Audit.refused)
+    allowed = twin(audit.Audit.allowed)
 
 
 def _store(sync: SyncStore) -> "Store":
@@ -183,12 +192,19 @@ class Store(Twin[SyncStore]):
     close = twin(SyncStore.close)
     file_tools = twin(SyncStore.file_tools)
     sessions = twin(SyncStore.sessions)
+    label_values = twin(SyncStore.label_values)
     calls = twin(SyncStore.calls)
+    search = twin(SyncStore.search)
+    usage = twin(SyncStore.usage)
+    costs = twin(SyncStore.costs)
     handles = twin(SyncStore.handles)
     resolve = twin(SyncStore.resolve)
+    approve = twin(SyncStore.approve)
+    unfinished = twin(SyncStore.unfinished)
     scrub = twin(SyncStore.scrub)
     check = twin(SyncStore.check)
     import_ = twin(SyncStore.import_)
+    sync_logs = twin(SyncStore.sync_logs)
     copy = twin(SyncStore.copy)
     gc = twin(SyncStore.gc)
     delete = twin(SyncStore.delete)
@@ -196,6 +212,7 @@ class Store(Twin[SyncStore]):
     session = twin_giving(Session, SyncStore.session)
     restore = twin_giving(Session, SyncStore.restore)
     authenticate = twin_giving(_store, SyncStore.authenticate)
+    as_caller = twin_giving(_store, SyncStore.as_caller)
 
     def as_agent(self) -> "Store":
         return Store(self._sync.as_agent())
@@ -209,7 +226,7 @@ class _Opening(Awaitable[Store]):
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Store:
-        self._store = Store(await in_thread(self._connect, SyncStore.close))
+        self._store = Store(await in_thread(self._connect, undo=SyncStore.close))
         return self._store
 
     async def __aexit__(self, *_: object) -> None:

@@ -1,46 +1,14 @@
 """Awaiting the synchronous core, which runs in threads of its own."""
 
-import asyncio
-import contextvars
 from collections.abc import Callable, Coroutine, Generator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from counterfoil import disk
-from counterfoil.ledger.settling import calling_loop
+from counterfoil.aio._driver import in_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
 U = TypeVar("U")
-
-# Not the loop's own pool: tools may fill that, and then no outcome could be recorded.
-_threads = ThreadPoolExecutor(32, "counterfoil")
-
-
-def _new_threads() -> None:
-    global _threads
-    _threads = ThreadPoolExecutor(32, "counterfoil")
-
-
-disk.around_fork(in_child=_new_threads)
-
-
-async def in_thread(work: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
-    """A cancellation waits for `work`, so that the caller never goes on beside a write of its own."""
-    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-    context.run(calling_loop.set, loop)
-    future = loop.run_in_executor(_threads, context.run, work)
-    try:
-        return await asyncio.shield(future)
-    except asyncio.CancelledError:
-        while not future.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([future])
-        if future.exception() is None and undo:
-            undo(future.result())
-        raise
 
 
 class Twin(Generic[T]):

@@ -1,7 +1,6 @@
 """Handles: the names under which a tenant's bodies are handed out, each with what is known of its source."""
 
 import re
-import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -9,21 +8,20 @@ from typing import IO, Any, Self
 
 import msgspec
 
-from counterfoil.artifacts.bodies import StoredBody
-from counterfoil.artifacts.charsets import mark_of, with_charset
-from counterfoil.artifacts.chunks import CHUNK_BYTES, cut
-from counterfoil.artifacts.collecting import collect
-from counterfoil.artifacts.revisions import Earlier
-from counterfoil.artifacts.staging import NewBody
-from counterfoil.artifacts.vault import Vault
+from counterfoil.artifacts.bodies.chunk_store import ChunkStore
+from counterfoil.artifacts.bodies.chunks import CHUNK_BYTES, cut
+from counterfoil.artifacts.bodies.collect import collect
+from counterfoil.artifacts.bodies.decode import with_charset
+from counterfoil.artifacts.bodies.read import StoredBody
+from counterfoil.artifacts.bodies.write import Earlier, NewBody
 from counterfoil.db import Database, Transaction
 from counterfoil.errors import CounterfoilError
 from counterfoil.limits import MIB, Limits
-from counterfoil.values import pack, to_bytes, unpack
+from counterfoil.text import Encoding, marked
+from counterfoil.values import moment, pack, random_name, to_bytes, unpack
 
 HANDLE = re.compile(r"cf_[a-z0-9]{13,}")
 TEXT, JSON, BINARY = "text/plain", "application/json", "application/octet-stream"
-_BASE_32 = b"abcdefghijklmnopqrstuvwxyz234567" * 8  # a character for each value of a byte
 
 Data = str | bytes | bytearray | memoryview | IO[bytes] | IO[str] | Iterable[bytes] | Iterable[str]
 
@@ -50,12 +48,8 @@ class Artifact:
 DETAILS = ("content_type", "label", "kind", "tool", "server", "session")
 
 
-def random_name(chars: int) -> str:
-    return secrets.token_bytes(chars).translate(_BASE_32).decode()
-
-
-def moment(at_ms: int) -> datetime:
-    return datetime.fromtimestamp(at_ms / 1000, UTC)
+def details_of(artifact: Artifact) -> dict[str, str]:
+    return {name: value for name in DETAILS if (value := getattr(artifact, name)) is not None}
 
 
 class Draft:
@@ -74,19 +68,11 @@ class Draft:
         """Make the handle work when `tx` commits. A `loose` artifact is kept though no event names it."""
         now_ms = tx.now_ms()
         expires_ms = None if self._lifetime is None else now_ms + self._lifetime // timedelta(milliseconds=1)
-        details = {name: value for name in DETAILS if (value := getattr(self.artifact, name)) is not None}
+        body_id, details = self._new.publish(tx), pack(details_of(self.artifact))
         tx.queue(
             "INSERT INTO artifacts (tenant, handle, body, loose, created_ms, expires_ms, details)"
             " VALUES (?, ?, ?, ?, ?, ?, ?)",
-            *(
-                self._tenant,
-                self.handle,
-                self._new.publish(tx),
-                int(loose),
-                now_ms,
-                expires_ms,
-                pack(details),
-            ),
+            *(self._tenant, self.handle, body_id, int(loose), now_ms, expires_ms, details),
         )
         return replace(self.artifact, **_times(now_ms, expires_ms))
 
@@ -103,11 +89,11 @@ class Draft:
 class Catalog:
     """One tenant's artifacts."""
 
-    def __init__(self, db: Database, tenant: str, limits: Limits, vault: Vault) -> None:
-        self.db, self.tenant, self.limits, self.vault = db, tenant, limits, vault
+    def __init__(self, db: Database, tenant: str, limits: Limits, chunk_store: ChunkStore) -> None:
+        self.db, self.tenant, self.limits, self.chunk_store = db, tenant, limits, chunk_store
 
     def new_body(self, pieces: Iterable[bytes]) -> NewBody:
-        return NewBody(self.vault, self.tenant, cut(pieces))
+        return NewBody(self.chunk_store, self.tenant, cut(pieces))
 
     def bodies(self) -> Iterator[StoredBody]:
         """Every published body, whether or not a handle names it."""
@@ -121,12 +107,12 @@ class Catalog:
                 )
             if not rows:
                 return
-            yield from (StoredBody(self.vault, *row) for row in rows)
+            yield from (StoredBody(self.chunk_store, *row) for row in rows)
             last = rows[-1][0]
 
     def collect(self, *, dry_run: bool = False) -> tuple[int, int]:
         """Remove each body that no handle names and nobody is staging. Return how many, and their bytes."""
-        return collect(self.vault, self.tenant, dry_run)
+        return collect(self.chunk_store, self.tenant, dry_run)
 
     def draft(
         self,
@@ -142,8 +128,10 @@ class Catalog:
         """Take in the bytes, outside any transaction. `details` are label, kind, tool, server and session."""
         pieces = self._within_limit(_pieces(data))
         # Fetching chunks from a backend would cost more than compressing them.
-        chunks = revises.recut(b"".join(pieces)) if revises and not self.vault.is_external else cut(pieces)
-        new = NewBody(self.vault, self.tenant, chunks, is_irreplaceable)
+        chunks = (
+            revises.recut(b"".join(pieces)) if revises and not self.chunk_store.is_external else cut(pieces)
+        )
+        new = NewBody(self.chunk_store, self.tenant, chunks, is_irreplaceable)
         body = new.body
         if not isinstance(data, str):
             content_type = with_charset(content_type or _guess_type(new.start[:4096]), new.start)
@@ -171,25 +159,16 @@ class Catalog:
                 )
             yield piece
 
-    def open(self, handle: str, *, session_id: int | None = None) -> tuple[Artifact, StoredBody]:
-        """With `session_id`, a handle that no event of that session names looks as if it never existed."""
-        if not isinstance(handle, str) or not HANDLE.fullmatch(handle):
-            raise CounterfoilError(
-                "bad_handle",
-                f"{str(handle)[:80]!a} is not a handle. A handle is cf_ and 13 or more lower-case letters "
-                "and digits. Copy it from its stub.",
-            )
+    def open(self, handle: str) -> tuple[Artifact, StoredBody]:
+        check_handle(handle)
         with self.db.read() as tx:
             row = tx.one(
                 "SELECT a.body, a.created_ms, a.expires_ms, a.details, sha256, size_bytes, chars, lines"
                 " FROM artifacts a LEFT JOIN bodies b ON b.id = a.body WHERE a.tenant = ? AND a.handle = ?",
                 *(self.tenant, handle),
             )
-            mentioned = "SELECT 1 FROM mentions WHERE session = ? AND handle = ?"
-            if row is None or (session_id is not None and not tx.one(mentioned, session_id, handle)):
-                raise CounterfoilError(
-                    "not_found", f"There is no artifact {handle[:80]}. Check the handle against its stub."
-                )
+        if row is None:
+            raise not_found(handle)
         body_id, created_ms, expires_ms, details, sha256, size, chars, lines = row
         if body_id is None:
             raise CounterfoilError(
@@ -205,12 +184,31 @@ class Catalog:
             raise CounterfoilError(
                 "damaged", f"The record of {handle} is unreadable. Restore a backup."
             ) from None
-        return artifact, StoredBody(self.vault, body_id, sha256, size, chars, lines)
+        return artifact, StoredBody(self.chunk_store, body_id, sha256, size, chars, lines)
 
     def delete(self, tx: Transaction, handle: str) -> bool:
         """Leave a tombstone, so that a deleted handle and a mistyped one get different answers."""
         sql = "UPDATE artifacts SET body = NULL, details = ? WHERE tenant = ? AND handle = ?"
         return tx.run(f"{sql} AND body IS NOT NULL", pack({}), self.tenant, handle) > 0
+
+    def forget(self, tx: Transaction, handle: str) -> None:
+        """Leave no tombstone, for a handle that nobody has seen."""
+        tx.run("DELETE FROM artifacts WHERE tenant = ? AND handle = ?", self.tenant, handle)
+
+
+def check_handle(handle: object) -> None:
+    if not isinstance(handle, str) or not HANDLE.fullmatch(handle):
+        raise CounterfoilError(
+            "bad_handle",
+            f"{str(handle)[:80]!a} is not a handle. A handle is cf_ and 13 or more lower-case letters "
+            "and digits. Copy it from its stub.",
+        )
+
+
+def not_found(handle: str) -> CounterfoilError:
+    return CounterfoilError(
+        "not_found", f"There is no artifact {handle[:80]}. Check the handle against its stub."
+    )
 
 
 def _times(created_ms: int, expires_ms: int | None) -> dict[str, Any]:
@@ -238,6 +236,6 @@ def _guess_type(start: bytes) -> str:
     signatures = {b"\x89PNG\r\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF89a": "image/gif"}
     if known := next((kind for mark, kind in signatures.items() if start.startswith(mark)), None):
         return known
-    text = start.decode(mark_of(start)[1], "replace")
+    text = start.decode((marked(start) or Encoding()).name, "replace")
     odd = text.count("\ufffd") + text.count("\x00")
     return BINARY if odd > max(2, len(text) // 10) else TEXT

@@ -7,7 +7,6 @@ with `_`. It is imported only when it runs. Its docstring is its help: a summary
 
 import importlib
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,19 +15,21 @@ from typing import NoReturn
 from counterfoil.cli._output import report_error
 from counterfoil.cli._parser import Parser
 from counterfoil.errors import CounterfoilError
+from counterfoil.system import signals
 
 _ABOUT = """The durable record of an AI agent's tool calls.
 
 {commands}
 
 Examples:
+  counterfoil setup
   counterfoil demo
   counterfoil show --help
 """
 _GROUPS = {
-    "Start": ("demo", "wrap", "serve", "run"),
-    "Look": ("ui", "sessions", "show", "cat", "resolve"),
-    "Transcripts": ("import", "export", "replay"),
+    "Start": ("setup", "doctor", "demo", "wrap", "serve", "run"),
+    "Look": ("ui", "sessions", "search", "usage", "calls", "show", "cat", "resolve", "approve"),
+    "Transcripts": ("sync", "import", "export", "replay"),
     "Files and copies": ("undo", "drift", "snapshot", "restore", "fork"),
     "Access": ("conversations", "token", "audit"),
 }
@@ -42,10 +43,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not sys.stdout.closed:
             sys.stdout.flush()
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return signals.INTERRUPTED
     except BrokenPipeError:
         _discard_output()
-        return 128 + signal.SIGPIPE
+        return signals.BROKEN_PIPE
     except OSError as error:
         _discard_output()
         report_error("io_error", _describe(error), as_json=False)

@@ -7,6 +7,7 @@ from typing import IO
 
 from counterfoil import CounterfoilError
 from counterfoil.cli._parser import Parser
+from counterfoil.formats import FORMATS
 
 _FLAGS = {"name_taken": "--session NAME", "bad_name": "--session NAME", "too_large": "--set-limit NAME=N"}
 
@@ -20,8 +21,7 @@ def destination(file: str) -> str | IO[bytes]:
 
 
 def add_format(parser: Parser) -> None:
-    formats = ("openai-chat", "openai-responses", "anthropic")
-    parser.add_argument("--format", choices=formats, help="of bare messages (default: detected)")
+    parser.add_argument("--format", choices=tuple(FORMATS), help="of bare messages (default: detected)")
 
 
 @contextmanager

@@ -110,6 +110,6 @@ def serve(http: Http, store: "Store", endpoint: "Endpoint") -> int:
 
 def serve_sdk(http: Http, store: "Store", build: "Callable[[Store], Server[Any]]") -> int:
     """`build` makes a server for each caller, from the store as that caller may use it."""
-    from counterfoil.mcp.http.sdk_endpoint import SdkEndpoint
+    from counterfoil.mcp.serve.over_http import SdkEndpoint
 
     return serve(http, store, SdkEndpoint(build))

@@ -20,7 +20,7 @@ from counterfoil.cli._output import harmless
 
 Command = Callable[..., int | None]
 
-_USUAL_STORE = "$COUNTERFOIL_STORE, then your state directory"
+_USUAL_STORE = "$COUNTERFOIL_STORE, then the one that setup chose, then your state directory"
 
 
 class _Formatter(argparse.HelpFormatter):

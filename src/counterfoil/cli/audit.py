@@ -23,7 +23,7 @@ _SCREENFUL = 50
 def configure(parser: Parser) -> None:
     parser.add_argument("--since", type=_moment, metavar="WHEN", help="such as 90m, 7d or 2026-12-01T09:00")
     parser.add_argument("--action", help="an action such as tokens.create, or a family such as tokens")
-    parser.add_argument("--key", help="a conversation's key, a session's name or a token's id")
+    parser.add_argument("--key", help="a chat record's key, a session's name or a token's id")
     parser.add_argument("--refused", action="store_true", help="only refusals")
     parser.add_argument(
         "--limit", type=whole_number, metavar="N", help=f"at most N (default: {_SCREENFUL} on a terminal)"

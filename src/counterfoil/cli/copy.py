@@ -1,6 +1,6 @@
 """Copy an embedded store into PostgreSQL, and verify the copy.
 
-It takes every tenant's sessions, calls, artifacts, conversations, tokens and audit log, all or nothing. Stop
+It takes every tenant's sessions, calls, artifacts, chat records, tokens and audit log, all or nothing. Stop
 the agents first. The target must be empty, and the source is left as it is. The status is 1 if the copy holds
 something that was already damaged.
 

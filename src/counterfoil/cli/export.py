@@ -15,7 +15,7 @@ from io import BytesIO
 from counterfoil.cli._files import destination
 from counterfoil.cli._output import counted, one_line, print_json, say
 from counterfoil.cli._parser import Parser
-from counterfoil.cli._stores import open_existing
+from counterfoil.cli._stores import open_existing, session_named
 
 
 def configure(parser: Parser) -> None:
@@ -41,7 +41,8 @@ def export(
     target = destination(file or "-")
     shown = BytesIO() if target is sys.stdout.buffer and sys.stdout.isatty() else None
     with open_existing(location, tenant) as store:
-        count = store.session(session, create=False).export(shown or target, history=history, jsonl=jsonl)
+        source = session_named(store, session)
+        count = source.export(shown or target, history=history, jsonl=jsonl)
     if shown:  # as JSON's own escapes, so that nothing drives the terminal
         say(
             re.sub(
@@ -49,6 +50,6 @@ def export(
             )
         )
     elif isinstance(target, str) and as_json:
-        print_json({"session": session, "file": target, "messages": count})
+        print_json({"session": source.name, "file": target, "messages": count})
     elif isinstance(target, str):
         say(f"Wrote {counted(count, 'message')} to {one_line(target)}.")

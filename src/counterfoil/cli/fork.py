@@ -9,7 +9,7 @@ Examples:
 
 from counterfoil.cli._output import one_line, print_json, progress, say
 from counterfoil.cli._parser import Parser, whole_number
-from counterfoil.cli._stores import open_existing
+from counterfoil.cli._stores import open_existing, session_named
 
 
 def configure(parser: Parser) -> None:
@@ -24,9 +24,9 @@ def configure(parser: Parser) -> None:
 
 def fork(parent: str, name: str, at: int | None, tenant: str, location: str | None, as_json: bool) -> None:
     with open_existing(location, tenant) as store, progress("Forking") as advance:
-        session = store.session(parent, create=False).fork(name, at=at, progress=advance)
+        session = session_named(store, parent).fork(name, at=at, progress=advance)
         *_, forked = session.events(kinds=["forked"])
     if as_json:
         print_json({"session": name, **forked.data})
     else:
-        say(f"Forked {one_line(name)} from {one_line(parent)} at event {forked.data['at']}.")
+        say(f"Forked {one_line(name)} from {one_line(forked.data['parent'])} at event {forked.data['at']}.")

@@ -1,4 +1,4 @@
-"""Make a session from a Claude Code or Codex log, or from OpenAI or Anthropic messages.
+"""Make a session from a coding agent's log, or from OpenAI or Anthropic messages.
 
 The kind of file is detected. What is sound is imported, and the rest is reported. A call that has no result
 in the file is recorded as unknown.
@@ -15,12 +15,13 @@ from counterfoil.cli._files import add_format, naming_the_flag, source
 from counterfoil.cli._output import counted, note, one_line, print_json, progress, say
 from counterfoil.cli._parser import Parser
 from counterfoil.cli._stores import open_or_create
+from counterfoil.transcripts.read import READABLE
 
 _LINES_SHOWN = 5
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("file", metavar="FILE", help="JSON or JSON Lines; - for standard input")
+    parser.add_argument("file", metavar="FILE", help=f"{READABLE}; - for standard input")
     parser.add_argument("--session", metavar="NAME", help="the new session (default: the file's name)")
     add_format(parser)
     _limits.add_flag(parser, "session_bytes or json_depth")

@@ -1,7 +1,8 @@
 """Show what your own transcripts would have cost under each context policy.
 
 It prices the requests, with a prompt cache. It does not measure whether the agent would still have succeeded.
-Costs are estimates, in tokens of plain input. Nothing is written to the store.
+Costs are estimates, in tokens of plain input. Where a transcript has the provider's usage, each saving is
+also given as a share of that bill. Nothing is written to the store.
 
 Examples:
   counterfoil replay ~/.claude/projects/-work-app/*.jsonl
@@ -20,7 +21,7 @@ from counterfoil import CounterfoilError, Policy
 from counterfoil.cli._files import add_format, source
 from counterfoil.cli._output import counted, note, one_line, print_json, print_table, progress, say
 from counterfoil.cli._parser import Parser, whole_number
-from counterfoil.cli._stores import open_existing
+from counterfoil.cli._stores import open_existing, session_named
 from counterfoil.display.cost_chart import bar, line_chart
 
 _CAVEAT = "This measures price, not task success: an agent that sees less may do worse, or recall more."
@@ -54,7 +55,7 @@ def replay(parser: Parser, files: list[str], sessions: list[str], as_json: bool,
         parser.error("name a file, or a stored session with --session")
     policies = _policies(**options)
     steps: dict[str, list[counterfoil.Step]] = {name: [] for name in policies}
-    priced = 0
+    priced, bill, saved = 0, 0.0, dict.fromkeys(policies, 0.0)
     with progress("Replaying") as advance:
         for done, (name, transcript, format) in enumerate(_transcripts(files, sessions, **options), 1):
             try:
@@ -68,6 +69,8 @@ def replay(parser: Parser, files: list[str], sessions: list[str], as_json: bool,
                 priced += 1
                 for each in replays:
                     steps[each.policy] += each.steps
+                    saved[each.policy] += (each.saved_share or 0) * (each.reported_cost or 0)
+                bill += replays[0].reported_cost or 0
                 for left in (left for left in replays[0].omissions if not left.routine):
                     note(one_line(f"{name}, line {left.lines[0]}: {left.reason} ({left.count:,} in all)."))
             advance(done, len(files) + len(sessions))
@@ -76,7 +79,7 @@ def replay(parser: Parser, files: list[str], sessions: list[str], as_json: bool,
     if options["chart"]:
         running = {name: list(accumulate(step.cost for step in own)) for name, own in steps.items()}
         Path(options["chart"]).write_text(line_chart(running, _CAVEAT), encoding="utf-8")
-    _report(steps, priced, as_json)
+    _report(steps, priced, bill, saved, as_json)
 
 
 def _policies(
@@ -103,12 +106,16 @@ def _transcripts(
             yield name, source(name), format
             continue
         with open_existing(location, tenant) as store:
-            session = store.session(name, create=False)
-            messages = [entry.message for entry in session.history(whole=True) if entry.message]
-        yield name, messages, session.format
+            yield name, session_named(store, name), None
 
 
-def _report(steps: dict[str, list[counterfoil.Step]], transcripts: int, as_json: bool) -> None:
+def _report(
+    steps: dict[str, list[counterfoil.Step]],
+    transcripts: int,
+    bill: float,
+    saved: dict[str, float],
+    as_json: bool,
+) -> None:
     costs = {name: sum(step.cost for step in own) for name, own in steps.items()}
     rows: list[dict[str, Any]] = [
         {
@@ -117,31 +124,41 @@ def _report(steps: dict[str, list[counterfoil.Step]], transcripts: int, as_json:
             "ratio": round(costs[name] / costs["unpruned"], 4) if costs["unpruned"] else 1.0,
             "tokens": sum(step.tokens for step in own),
             "peak_tokens": max(step.tokens for step in own),
+            "saved_share": round(saved[name] / bill, 4) if bill else None,
         }
         for name, own in steps.items()
     ]
     requests = len(steps["unpruned"])
     if as_json:
-        print_json({"transcripts": transcripts, "requests": requests, "policies": rows, "note": _CAVEAT})
+        counts = {"transcripts": transcripts, "requests": requests, "reported_cost": round(bill) or None}
+        print_json({**counts, "policies": rows, "note": _CAVEAT})
         return
     highest = max(row["ratio"] for row in rows)
     print_table(
-        ("policy", "cost", "tokens", "peak", "ratio", "chart"),
+        ("policy", "cost", "tokens", "peak", "ratio", "chart", *(["of the bill"] if bill else [])),
         (
             (
-                r["policy"],
-                r["cost"],
-                r["tokens"],
-                r["peak_tokens"],
-                f"{r['ratio']:4.0%}",
-                bar(r["ratio"] / highest),
+                *(r["policy"], r["cost"], r["tokens"], r["peak_tokens"]),
+                *(f"{r['ratio']:4.0%}", bar(r["ratio"] / highest)),
+                *([_change(r["saved_share"])] if bill else []),
             )
             for r in rows
         ),
     )
     say(
         f"\n{counted(requests, 'request')} in {counted(transcripts, 'transcript')}. "
-        "Cost is in tokens of plain input."
+        "Cost is an estimate for the messages alone, in tokens of plain input."
     )
     say("Tokens are all that were sent, and the peak is the largest request.")
+    if bill:
+        say(
+            f"The input that the provider reported comes to {bill:,.0f} at these prices, with the system "
+            "prompt, the tools and every cache miss. The last column sets each saving against that."
+        )
+    else:
+        say("No usage was reported. A real bill has a system prompt and tools too, so less of it is saved.")
     say(_CAVEAT)
+
+
+def _change(saved_share: float) -> str:
+    return f"{'saves' if saved_share >= 0 else 'adds'} {abs(saved_share):.1%}"

@@ -16,9 +16,10 @@ from collections.abc import Iterator
 
 import counterfoil
 from counterfoil import Artifact, CounterfoilError, Store
-from counterfoil.cli._child import Child
 from counterfoil.cli._output import note, print_json, report_error, say
 from counterfoil.cli._parser import Parser
+from counterfoil.cli._stores import chosen_in_setup
+from counterfoil.system.child import Child
 
 _HELD_BYTES = 16 * 1024 * 1024
 
@@ -31,7 +32,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(command: list[str], label: str | None, tenant: str, location: str | None, as_json: bool) -> int:
-    with counterfoil.open(location, tenant=tenant) as store:
+    with counterfoil.open(location or chosen_in_setup(), tenant=tenant) as store:
         try:
             child = Child(command)
         except OSError as error:

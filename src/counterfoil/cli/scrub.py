@@ -1,7 +1,7 @@
 """Remove a secret from everything in the store. The secret is read from standard input.
 
-It is replaced by [counterfoil:scrubbed] in events, arguments, stubs, artifacts and conversations, and the
-database is rewritten so that no free page or log keeps it. Handles still work and calls still replay. A scrub
+It is replaced by [counterfoil:scrubbed] in events, arguments, stubs, artifacts and chat records, and the
+database is wiped so that no free page or log keeps it. Handles still work and calls still replay. A scrub
 cannot be undone. If it is cut off, run it again.
 
 All the input is one secret, less the white space around it. On a terminal it is asked for without being
@@ -13,7 +13,6 @@ Examples:
   counterfoil scrub < id_ed25519
 """
 
-import codecs
 import getpass
 import sys
 from typing import Any
@@ -21,6 +20,7 @@ from typing import Any
 from counterfoil.cli._output import counted, note, one_line, print_json, progress, say
 from counterfoil.cli._parser import Parser
 from counterfoil.cli._stores import open_existing
+from counterfoil.text import marked
 
 
 def configure(parser: Parser) -> None:
@@ -66,11 +66,9 @@ def _typed() -> str:
 def _piped() -> str | bytes:
     """As a shell or an editor wrote it, which on Windows means with a byte-order mark."""
     data = sys.stdin.buffer.read()
-    secret: str | bytes = data.removeprefix(codecs.BOM_UTF8)
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        secret = data.decode("utf-32", "replace")
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        secret = data.decode("utf-16", "replace")
+    secret: str | bytes = data
+    if encoding := marked(data):
+        secret = encoding.decode(data, "replace") if encoding.is_wide else data.removeprefix(encoding.mark)
     if (lines := len(secret.strip().splitlines())) > 1:
         note(f"The {lines} lines of the input are taken as one secret. Scrub several secrets one at a time.")
     return secret
@@ -82,6 +80,7 @@ def _summary(report: Any, dry_run: bool) -> str:
         "artifact": report.artifacts,
         "conversation": report.conversations,
         "name": report.names,
+        "kept file": report.kept,
     }
     if not (found := ", ".join(counted(count, noun) for noun, count in counts.items() if count)):
         return "The secret was not found." + ("" if dry_run else " Free space was wiped all the same.")

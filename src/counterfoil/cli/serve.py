@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import counterfoil
-from counterfoil.cli import _http, _limits
+from counterfoil.cli import _gateways, _http, _limits
 from counterfoil.cli._mounts import add_mounts
 from counterfoil.cli._parser import Parser
 from counterfoil.limits import MIB, Limits
@@ -48,10 +48,19 @@ def configure(parser: Parser) -> None:
     )
     parser.add_argument("--allow-commands", action="store_true", help="let `verify` be any shell command")
     parser.add_argument(
+        "--approval",
+        dest="approvals",
+        metavar="TOOL",
+        action="append",
+        default=[],
+        help="run a call only once `counterfoil approve` grants it; a name or a glob, and may be repeated",
+    )
+    parser.add_argument(
         "--on-drift",
         choices=("strict", "warn", "off"),
         help="what to do when files changed while the session was away (default: warn; strict after restore)",
     )
+    _gateways.add_recall_flag(parser)
     _limits.add_flag(parser)
     _http.add_flags(parser)
     parser.takes_tenant()
@@ -69,15 +78,17 @@ def serve(
 ) -> int:
     if not chosen["roots"] and not chosen["mounts"]:
         parser.error("name the files to serve, with --root DIR or --mount PREFIX=LOCATION")
+    if chosen["approvals"] and chosen["allow_commands"]:
+        parser.error("with --allow-commands a model could approve its own calls; name each --check instead")
     import anyio
 
-    from counterfoil.mcp.file_server import build
-    from counterfoil.mcp.file_tools import FileSettings
-    from counterfoil.mcp.sdk_stdio import SdkStdio
+    from counterfoil.mcp.serve.over_stdio import SdkStdio
+    from counterfoil.mcp.serve.server import build
+    from counterfoil.mcp.serve.tools import FileSettings
 
     _keep_freed_memory()
-    settings = FileSettings(checks=dict(checks), **chosen)
-    with counterfoil.open(location, tenant=tenant, limits=limits) as store:
+    settings = FileSettings(checks=dict(checks), is_remote=bool(http), **chosen)
+    with counterfoil.open(_gateways.store_of(location), tenant=tenant, limits=limits) as store:
         if http:
             return _http.serve_sdk(http, store, partial(build, settings))
         anyio.run(SdkStdio(build(settings, store), limits).run)

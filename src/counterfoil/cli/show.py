@@ -8,18 +8,21 @@ Examples:
   counterfoil show fix-login --view --json
 """
 
+import shlex
 from dataclasses import asdict
 from typing import Any
 
-from counterfoil import Event, Session, Store
+from counterfoil import CounterfoilError, Event, Session, Store
 from counterfoil.cli._output import counted, local_time, note, one_line, print_json, say
 from counterfoil.cli._parser import Parser, whole_number
-from counterfoil.cli._stores import open_existing
+from counterfoil.cli._stores import open_existing, session_named
 from counterfoil.display import messages
-from counterfoil.display.entries import Entries, Entry
+from counterfoil.display.entries import Entries
+from counterfoil.display.entry import Entry
 from counterfoil.display.words import duration
 
 _LINES, _LINE_CHARS = 6, 200
+_NEIGHBOURS, _FILES = 5, 5
 _INDENT = " " * 8
 _STYLES = {"failed": "red", "unknown": "yellow", "held_back": "yellow", "running": "cyan"}
 
@@ -28,25 +31,46 @@ def configure(parser: Parser) -> None:
     parser.add_argument("name", metavar="SESSION", help="the session's name")
     parser.add_argument("--view", action="store_true", help="show the messages that the model would get now")
     parser.add_argument("--last", type=whole_number, metavar="N", help="only the last N events, or messages")
+    parser.add_argument(
+        "--at", type=whole_number, metavar="POSITION", help="only that event and its neighbours"
+    )
     parser.add_argument("--full", action="store_true", help="do not shorten long texts")
     parser.takes_tenant()
     parser.runs(show)
 
 
 def show(
-    name: str, view: bool, last: int | None, full: bool, tenant: str, location: str | None, as_json: bool
+    name: str,
+    view: bool,
+    last: int | None,
+    at: int | None,
+    full: bool,
+    tenant: str,
+    location: str | None,
+    as_json: bool,
 ) -> None:
     with open_existing(location, tenant) as store:
-        session = store.session(name, create=False)
+        session = session_named(store, name)
         if view:
-            _show_view(session.view(commit=False), last, full, as_json)
+            _show_view(session.view(commit=False, at=at), last, full, as_json)
             return
         until = session.position
+        if at is not None:
+            if not 0 < at <= until:
+                raise CounterfoilError(
+                    "out_of_range", f"The session has events 1 to {until:,}, and none at {at:,}."
+                )
+            at = at if as_json else Entries(store, session).place_of(at)
+            until, last = min(at + _NEIGHBOURS, until), 2 * _NEIGHBOURS + 1 if last is None else last
         after = 0 if last is None else max(until - last, 0)
         if as_json:
             events = [_plain(event) for event in session.events(after=after, until=until)]
-            about = {"name": name, "format": session.format, "position": until}
-            print_json({**about, "calls": store.calls(session=name), "events": events})
+            about = {
+                "name": session.name,
+                "format": session.format,
+                "position": session.position if at else until,
+            }
+            print_json({**about, "calls": store.calls(session=session.name), "events": events})
         else:
             _show_timeline(store, session, after, until, full)
 
@@ -73,15 +97,30 @@ def _show_view(view: list[dict[str, Any]], last: int | None, full: bool, as_json
 
 
 def _show_timeline(store: Store, session: Session, after: int, until: int, full: bool) -> None:
-    say(f"{session.name}: {counted(until, 'event')}, {session.format}", style="bold")
+    labels = session.labels
+    say(f"{session.name}: {counted(session.position, 'event')}, {session.format}", style="bold")
+    if about := [labels[name] for name in ("title", "host", "project") if name in labels]:
+        say(one_line("  ".join(map(_clipped, about))))
     day = None
     for entry in Entries(store, session).between(after, until):
+        if entry.kind == "script" and not (full or entry.status):  # its calls follow
+            continue
         today, time = local_time(entry.at).split()
-        if today != day:
+        if today != day and not entry.session:
             say(day := today, style="dim")
-        say(f"{entry.position:>6}  {time}  {_heading(entry)}", style=_STYLES.get(entry.status or "", "bold"))
-        _quote(entry.summary, full, style="dim")
-        _quote(entry.text, full)
+        position, time = ("", "") if entry.session and not entry.covers else (entry.position, time)
+        say(f"{position:>6}  {time:<8}  {_heading(entry)}", style=_STYLES.get(entry.status or "", "bold"))
+        if full or not (entry.kind == "instructions" or entry.is_from_host):
+            _quote(entry.summary if full or not entry.command else f"$ {entry.command}", full, style="dim")
+            _quote(entry.text, full)
+        if entry.kind == "child" and entry.session:
+            say(f"{_INDENT}See it: counterfoil show {shlex.quote(entry.session)}", style="dim")
+        if entry.files:
+            more = (
+                f" and {len(entry.files) - _FILES:,} more" if len(entry.files) > _FILES and not full else ""
+            )
+            names = ", ".join(entry.files[: None if full else _FILES])
+            say(_INDENT + one_line(f"Changed: {names}{more}"), style="green")
         if entry.kind == "call" and entry.status == "unknown":
             say(f"{_INDENT}Settle it: counterfoil resolve {entry.key}", style="yellow")
 
@@ -89,12 +128,14 @@ def _show_timeline(store: Store, session: Session, after: int, until: int, full:
 def _heading(entry: Entry) -> str:
     facts = [
         entry.status and entry.status.replace("_", " "),
+        entry.exit_code is not None and f"exit status {entry.exit_code}",
         entry.seconds is not None and duration(entry.seconds),
         entry.chars is not None and counted(entry.chars, "character"),
         *entry.remarks,
         *entry.handles[:3],
     ]
-    return one_line(f"{_clipped(entry.title)}  {', '.join(fact for fact in facts if fact)}".rstrip())
+    title = "from the host" if entry.is_from_host else _clipped(entry.title)
+    return one_line(f"{title}  {', '.join(fact for fact in facts if fact)}".rstrip())
 
 
 def _quote(text: str, full: bool, style: str | None = None) -> None:

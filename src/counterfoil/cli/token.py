@@ -1,10 +1,12 @@
 """Create, list and revoke the tokens that callers show over HTTP.
 
-A token has a tenant and a role. An agent reaches its tenant's tools and nothing else. An owner also reaches
-the tenant's conversations and the inspector. The store keeps only a hash, so a token is shown once.
+A token has a tenant and a role. An agent reaches its tenant's tools and nothing else. A viewer sees the
+tenant's sessions in the inspector, and changes nothing. An owner does both, settles and approves calls, and
+reaches chat records, tokens and the audit log. The store keeps only a hash, so a token is shown once.
 
 Examples:
   counterfoil token create --role agent --label ci --lifetime 30d
+  counterfoil token create --role viewer --label "Support desk"
   counterfoil token list
   counterfoil token revoke 7ztwgvf4bc
 """
@@ -23,7 +25,7 @@ from counterfoil.cli._stores import open_existing, open_or_create
 def configure(parser: Parser) -> None:
     new = parser.subcommand("create", create)
     new.add_argument(
-        "--role", choices=("agent", "owner"), default="agent", help="whose it is (default: agent)"
+        "--role", choices=("agent", "viewer", "owner"), default="agent", help="whose it is (default: agent)"
     )
     new.add_argument("--label", metavar="TEXT", help="what the token is for")
     new.add_argument(
@@ -38,7 +40,7 @@ def configure(parser: Parser) -> None:
 
 
 def create(
-    role: Literal["agent", "owner"],
+    role: Literal["agent", "viewer", "owner"],
     label: str | None,
     lifetime: timedelta | None,
     tenant: str,
@@ -57,7 +59,8 @@ def create(
         return
     say(token.secret or "")
     until = f"until {local_time(token.expires)}" if token.expires else "until it is revoked"
-    note(f"Token {token.id} is for an {role} of the tenant {tenant}, {until}. It cannot be shown again.")
+    holder = "a viewer" if role == "viewer" else f"an {role}"
+    note(f"Token {token.id} is for {holder} of the tenant {tenant}, {until}. It cannot be shown again.")
 
 
 def list_tokens(tenant: str | None, location: str | None, as_json: bool) -> None:

@@ -37,7 +37,7 @@ def _port(text: str) -> int:
 
 
 def ui(port: int | None, opens: bool, tenant: str, location: str | None, as_json: bool) -> None:
-    from counterfoil.web.inspector.app import inspector
+    from counterfoil.web.inspector.standalone import inspector
     from counterfoil.web.serving import serve
 
     with open_existing(location, tenant) as store, _listening(port) as listener:

@@ -8,6 +8,7 @@ TOOL is a tool's name or a glob. Each option that takes one may be repeated.
 Examples:
   counterfoil wrap -- npx -y @modelcontextprotocol/server-filesystem ~/project
   counterfoil wrap --once send_email --identity send_email=to,subject -- python mail.py
+  counterfoil wrap --watch run_command=. -- python shell.py
   counterfoil wrap --url https://mcp.example.com/mcp --header 'Authorization: Bearer ${API_TOKEN}'
   counterfoil wrap --http 8750 -- python mail.py
 """
@@ -21,14 +22,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
 import counterfoil
-from counterfoil.cli import _http, _limits
+from counterfoil.cli import _gateways, _http, _limits
 from counterfoil.cli._parser import Parser, whole_number
 from counterfoil.limits import Limits
-from counterfoil.mcp.process import ServerProcess, check_command
-from counterfoil.mcp.settings import Effect, Settings, command_name, url_name
+from counterfoil.mcp.stdio.process import ServerProcess, check_command
+from counterfoil.mcp.wrap.settings import Effect, Settings, command_name, url_name
 
 if TYPE_CHECKING:
-    from counterfoil.mcp.link import Upstream
+    from counterfoil.mcp.wrap.link import Upstream
 
 
 def configure(parser: Parser) -> None:
@@ -49,7 +50,10 @@ def configure(parser: Parser) -> None:
         "--header", "headers", "'NAME: VALUE'", _header, "send this to --url; ${X} is a variable's value"
     )
     repeated("--effect", "effects", "TOOL=EFFECT", _effect, "read, idempotent or write, whatever it says")
-    repeated("--once", "once", "TOOL", _once, "replay an identical call in the retry window, with no key")
+    repeated(
+        "--approval", "approvals", "TOOL", _switch, "run a call only once `counterfoil approve` grants it"
+    )
+    repeated("--once", "once", "TOOL", _switch, "replay an identical call in the retry window, with no key")
     repeated(
         "--identity", "identities", "TOOL=ARG,...", _arguments, "the arguments that make calls identical"
     )
@@ -57,10 +61,15 @@ def configure(parser: Parser) -> None:
         "--reads", "reads", "TOOL=ARG,...", _arguments, "files it reads, so that a resume reports changes"
     )
     repeated("--writes", "writes", "TOOL=ARG,...", _arguments, "files it changes, which is then not reported")
+    repeated("--watch", "watched", "TOOL=DIR", _watch, "what it changes there gets a receipt, for `undo`")
     repeated("--inline-chars", "inline_chars", "[TOOL=]N", _inline_chars, "put a longer result behind a stub")
     parser.add_argument(
         "--own-handles-only", action="store_true", help="recall only the session's own handles"
     )
+    parser.add_argument(
+        "--otel", action="store_true", help="export spans and metrics, as the OTEL_ variables say"
+    )
+    _gateways.add_recall_flag(parser)
     _limits.add_flag(parser)
     parser.takes_tenant()
     _http.add_flags(parser)
@@ -79,6 +88,8 @@ def wrap(
     session: str | None,
     server: str | None,
     own_handles_only: bool,
+    offers_recall: bool,
+    otel: bool,
     **by_tool: Any,
 ) -> int:
     command = command[1:] if command[:1] == ["--"] else command
@@ -89,6 +100,9 @@ def wrap(
         server=server or (url_name(url) if url else command_name(command)),
         session=session,
         own_handles=own_handles_only,
+        offers_recall=offers_recall,
+        is_remote=bool(http),
+        is_traced=otel,
         **by_tool,
     )
     with ExitStack() as closing:
@@ -96,17 +110,22 @@ def wrap(
         started = None if url or http else ServerProcess(command)
         if started:
             closing.callback(started.stop)
+        location = _gateways.store_of(location)
         store = closing.enter_context(counterfoil.open(location, tenant=tenant, limits=limits))
         if session is not None:
             _check_session_name(store, session)
+        if otel:
+            from counterfoil.mcp.wrap.tracing import exporting
+
+            closing.enter_context(exporting())
         connect = _connector(command, started, url, headers)
         if http:
-            from counterfoil.mcp.http.relay_endpoint import RelayEndpoint
+            from counterfoil.mcp.http.server import RelayEndpoint
 
             return _http.serve(http, store, RelayEndpoint(settings, connect))
-        from counterfoil.mcp import stdio
+        from counterfoil.mcp.stdio import transport
 
-        return stdio.run(store.as_agent(), settings, connect())
+        return transport.run(store.as_agent(), settings, connect())
 
 
 def _check_session_name(store: "counterfoil.Store", name: str) -> None:
@@ -122,10 +141,10 @@ def _connector(
     command: list[str], started: ServerProcess | None, url: str | None, headers: list[tuple[str, str]]
 ) -> "Callable[[], Upstream]":
     if url:
-        from counterfoil.mcp.http.remote import RemoteServer
+        from counterfoil.mcp.http.client import RemoteServer
 
         return partial(RemoteServer, url, dict(headers))
-    from counterfoil.mcp.stdio import LocalServer
+    from counterfoil.mcp.stdio.transport import LocalServer
 
     check_command(command)
     return lambda: LocalServer(started or ServerProcess(command))
@@ -153,13 +172,22 @@ def _effect(text: str) -> tuple[str, str]:
     return tool, effect
 
 
-def _once(tool: str) -> tuple[str, bool]:
+def _switch(tool: str) -> tuple[str, bool]:
     return tool, True
 
 
 def _arguments(text: str) -> tuple[str, list[str]]:
     tool, names = _setting(text)
     return tool, [name.strip() for name in names.split(",")]
+
+
+def _watch(text: str) -> tuple[str, str]:
+    tool, _, directory = text.partition("=")
+    if not (tool and directory):
+        raise ArgumentTypeError(f"{text!r} needs a tool, then =, then a directory")
+    if not os.path.isdir(path := os.path.expanduser(directory)):  # noqa: PTH111, PTH112 (they never raise)
+        raise ArgumentTypeError(f"{directory!r} is not a directory")
+    return tool, os.path.realpath(path)
 
 
 def _inline_chars(text: str) -> tuple[str, int]:

@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
+from counterfoil.db.waiting import Deadline
+from counterfoil.system.interrupts import always
+
 Row = tuple[Any, ...]
-
-
-class WrongGuess(Exception):
-    """A query that `Transaction.guess_empty` took to have no rows has some. Nothing was committed."""
+Query = tuple[str, *tuple[Any, ...]]  # a SELECT, and then its parameters
 
 
 class Transaction(Protocol):
@@ -26,8 +26,8 @@ class Transaction(Protocol):
 
     def one(self, sql: str, *parameters: Any) -> Row | None: ...
 
-    def guess_empty(self, sql: str, *parameters: Any) -> None:
-        """Go on as if a query had no rows. If it has, `WrongGuess` is raised before the write ends."""
+    def prefetch(self, queries: Sequence[Query]) -> None:
+        """Read in one round trip what is about to be asked for. A write or a lock discards the answers."""
 
     def allow_loss(self) -> None:
         """Say that nothing builds on this write, so a crash of the server may take it unnoticed."""
@@ -55,6 +55,24 @@ class Owners(Protocol):
         """Whether it has shown life since the first asking. Ask until it has, or `lives` is false."""
 
 
+class Claim:
+    """A token for the length of a block."""
+
+    _token: int | None = None
+
+    def __init__(self, owners: Owners) -> None:
+        self._owners = owners
+
+    def __enter__(self) -> int:
+        self._token = self._owners.claim()
+        return self._token
+
+    @always
+    def __exit__(self, *_: object) -> None:
+        if self._token is not None:
+            self._owners.release(self._token)
+
+
 class Database(Protocol):
     """Safe to share between threads, and across a fork. Every failure is a `CounterfoilError`."""
 
@@ -69,15 +87,26 @@ class Database(Protocol):
     @property
     def owners(self) -> Owners: ...
 
+    def deadline(self) -> Deadline:
+        """For a caller who must wait for a lock of its own first, and then passes this to `write`."""
+
     def read(self, *, snapshot: bool = False) -> AbstractContextManager[Transaction]:
         """Each query sees all that was committed before it; with `snapshot`, before the first query."""
 
-    def write(self, *, synced: bool = True) -> AbstractContextManager[Transaction]:
+    def write(
+        self, *, synced: bool = True, deadline: Deadline | None = None
+    ) -> AbstractContextManager[Transaction]:
         """Commit on leaving, or roll back on an exception. Writes do not nest.
 
         Writers may overlap, so one that decides from what it reads takes a lock first. A commit that is
         not `synced` survives a kill, and survives a power loss once any later one is synced.
         """
+
+    def step(self) -> AbstractContextManager[Transaction]:
+        """A short write that is not synced, in a long run of them. Other writers get in after each."""
+
+    def remove(self, table: str, where: str, *parameters: Any) -> None:
+        """Delete any number of rows, to which nobody is adding, and keep no writer waiting for long."""
 
     def problems(self) -> list[str]:
         """What the database's own integrity check finds."""
@@ -85,10 +114,14 @@ class Database(Protocol):
     def reclaim(self) -> None:
         """Give back the space of deleted rows, in steps that keep no writer waiting for long."""
 
-    def wipe(self, *, thorough: bool = False) -> bool:
-        """Leave no deleted bytes in the log, and with `thorough` none in the tables, which it rewrites.
+    def drop_deleted_words(self) -> None:
+        """Merge the words of deleted rows out of the search index, where it would keep them."""
 
-        Call it outside any transaction. False means that a reader still holds on to some: try again later.
+    def wipe(self, *, thorough: bool = False, seconds: float | None = None) -> bool:
+        """Leave no deleted bytes in the log, and with `thorough` none in the tables. Writers go on meanwhile.
+
+        Call it outside any transaction. False means that a reader still holds on to some after `seconds`, or
+        by default `busy_seconds`: try again later.
         """
 
     def close(self) -> None: ...

@@ -2,15 +2,28 @@
 
 import re
 from typing import Any
+from unicodedata import category
 
 # Control characters but tab and line feed, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 HANDLE = re.compile(r"\bcf_[a-z0-9]{13,}\b")
+CACHE_MISSES = {  # by cause
+    "pause": "after a pause",
+    "compaction": "after a compaction",
+    "model": "on a change of model",
+    "pruning": "after pruning",
+    "other": "of no known cause",
+}
 
 
 def harmless(text: str) -> str:
     """The text with each character that could drive a terminal or fool a reader spelled out, as `\\x1b`."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def visible(text: str) -> str:
+    """As `harmless`, with the characters that show as nothing too, for someone who answers for each."""
+    return "".join(ascii(each)[1:-1] if category(each) == "Cf" else each for each in harmless(text))
 
 
 def counted(count: int, noun: str) -> str:

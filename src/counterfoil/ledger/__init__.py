@@ -1,1 +1,1 @@
-"""Events, and the calls that they record."""
+"""Each session's append-only log of events, and the indexes that are derived from it."""

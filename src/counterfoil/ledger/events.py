@@ -14,10 +14,10 @@ Settler = Literal["owner", "reconcile", "model"]
 # Which call of which message: the message's position, and the call's index in it.
 AskRef = tuple[int, int]
 
-KINDS: dict[str, type["Event"]] = {}
+KINDS: dict[str, type["StoredEvent"]] = {}
 
 
-class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class StoredEvent(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A subclass that sets `kind` can be appended and read back. Give it `kw_only=True`."""
 
     kind: ClassVar[str]
@@ -34,7 +34,7 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Fill the index tables that belong to a layer above the ledger."""
 
 
-class Opened(Event, frozen=True, kw_only=True):
+class Opened(StoredEvent, frozen=True, kw_only=True):
     """Every session's first event. It holds the built-in tools, so that no upgrade rewords them."""
 
     kind = "opened"
@@ -44,23 +44,34 @@ class Opened(Event, frozen=True, kw_only=True):
     parent: str | None = None  # the session whose `child` made this one
 
 
-class Configured(Event, frozen=True, kw_only=True):
+class Configured(StoredEvent, frozen=True, kw_only=True):
     kind = "configured"
     policy: dict[str, Any]
 
 
-class Scrubbed(Event, frozen=True, kw_only=True):
+class Labelled(StoredEvent, frozen=True, kw_only=True):
+    """New or changed labels. The session keeps its others."""
+
+    kind = "labelled"
+    labels: dict[str, str]
+
+
+class Scrubbed(StoredEvent, frozen=True, kw_only=True):
     """Earlier events were rewritten, so whatever was folded from them must be folded again."""
 
     kind = "scrubbed"
 
 
-class Notice(Event, frozen=True, kw_only=True):
-    """Words from Counterfoil to the model. `delivers` is a call whose outcome they hold."""
+class Notice(StoredEvent, frozen=True, kw_only=True):
+    """Words from Counterfoil to the model. `delivers` is a call whose outcome they hold.
+
+    One that is `by_owner` tells of what the owner did. A host's model gets it at its next prompt.
+    """
 
     kind = "notice"
     text: str
     delivers: str | None = None
+    by_owner: bool = False
 
 
 class Output(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -81,7 +92,7 @@ class Output(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return [handle for handle in (self.handle, self.value_handle, *self.parts) if handle]
 
 
-class Requested(Event, frozen=True, kw_only=True):
+class Requested(StoredEvent, frozen=True, kw_only=True):
     """A request for a call. Digests are stored, not recomputed, so that a scrub leaves them as they were."""
 
     ref: str
@@ -93,18 +104,29 @@ class Requested(Event, frozen=True, kw_only=True):
     ask: AskRef | None = None
 
 
+class Process(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A process, told from every other that has had its id, on any machine and since any boot."""
+
+    machine: str
+    boot: str
+    pid: int
+    started: int
+
+
 class Intent(Requested, frozen=True, kw_only=True):
     """A call is about to start, or to start again."""
 
     kind = "intent"
     arguments: dict[str, Any]
-    likeness: bytes  # equal for identical calls
+    likeness: bytes  # equal for identical calls; empty for one from a log, which holds nothing back
     effect: Effect = "write"
     once: bool = False
     attempt: int = 1
     owner: int | None = None
     server: str | None = None
     reach: bytes | None = None
+    process: Process | None = None  # the host that runs the call, which a negative `owner` stands for
+    approval: bytes | None = None  # for a call that needs one: the digest of the arguments that it covers
 
 
 class Referred(Requested, frozen=True, kw_only=True):
@@ -119,12 +141,13 @@ class Referred(Requested, frozen=True, kw_only=True):
         return self.given
 
 
-class Suspended(Event, frozen=True, kw_only=True):
+class Suspended(StoredEvent, frozen=True, kw_only=True):
     kind = "suspended"
     ref: str
+    refs: list[str] = []  # the calls of its sub-agent that wait for a person, if that is why
 
 
-class Outcome(Event, frozen=True, kw_only=True):
+class Outcome(StoredEvent, frozen=True, kw_only=True):
     """How an attempt ended.
 
     A `late` one came after its caller had stopped waiting. A `superseded` one came after the call was
@@ -137,12 +160,15 @@ class Outcome(Event, frozen=True, kw_only=True):
     status: Status | Literal["denied"] = "completed"
     late: bool = False
     superseded: bool = False
+    delivered: bool = False  # it comes from a host's log, so nobody is still to be told
+    ran_ms: int | None = None  # by its host's count, which leaves out a wait for permission
+    exit_code: int | None = None  # of a command, if its host gave one
 
     def handles(self) -> Iterable[str]:
         return self.output.handles()
 
 
-class Settled(Event, frozen=True, kw_only=True):
+class Settled(StoredEvent, frozen=True, kw_only=True):
     """Someone says whether an unknown call happened."""
 
     kind = "settled"
@@ -155,7 +181,7 @@ class Settled(Event, frozen=True, kw_only=True):
         return self.output.handles()
 
 
-class Answered(Event, frozen=True, kw_only=True):
+class Answered(StoredEvent, frozen=True, kw_only=True):
     """What the model is told of a call that it asked for, where no outcome of its own says it."""
 
     kind = "answered"
@@ -168,6 +194,6 @@ class Answered(Event, frozen=True, kw_only=True):
         return self.output.handles()
 
 
-class Delivered(Event, frozen=True, kw_only=True):
+class Delivered(StoredEvent, frozen=True, kw_only=True):
     kind = "delivered"
     refs: list[str]

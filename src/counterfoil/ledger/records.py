@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from counterfoil.artifacts.chunks import compress, decompress
+from counterfoil.artifacts.bodies.chunks import compress, decompress
 from counterfoil.db import Transaction
-from counterfoil.db.migrations import COMMON_KINDS, IS_RARE
+from counterfoil.db.interface import Row
+from counterfoil.db.schema import COMMON_KINDS, IS_RARE
 from counterfoil.errors import CounterfoilError
-from counterfoil.ledger.events import KINDS, Event
+from counterfoil.ledger import checkpoints
+from counterfoil.ledger.events import KINDS, StoredEvent
 from counterfoil.values import pack, unpack
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # no MessagePack map starts with this
@@ -24,10 +26,10 @@ class Record(NamedTuple):
 
     position: int
     at_ms: int
-    event: Event
+    event: StoredEvent
 
 
-def encode(event: Event) -> bytes:
+def encode(event: StoredEvent) -> bytes:
     packed = pack(event)
     return compress(packed) if len(packed) > _COMPRESS_OVER_BYTES else packed
 
@@ -36,11 +38,22 @@ def checksum(position: int, kind: str, at_ms: int, payload: bytes) -> int:
     return zlib.crc32(payload, zlib.crc32(struct.pack(">2q", position, at_ms) + kind.encode()))
 
 
+def lock(tx: Transaction, session_id: int) -> None:
+    """Held by whoever changes a session's events."""
+    tx.lock(b"session %d" % session_id)
+
+
 def insert(tx: Transaction, session_id: int, record: Record) -> None:
     position, at_ms, event = record
     payload = encode(event)
     row = (session_id, position, event.kind, at_ms, checksum(position, event.kind, at_ms, payload), payload)
     tx.queue("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", *row)
+
+
+def overwrite(tx: Transaction, session_id: int, record: Record) -> None:
+    tx.run("DELETE FROM events WHERE session = ? AND position = ?", session_id, record.position)
+    insert(tx, session_id, record)
+    checkpoints.mark_stale(tx, session_id)
 
 
 def decode(position: int, kind: str, at_ms: int, expected: int, payload: Any) -> Record:
@@ -94,6 +107,26 @@ def _rare(
 
 def at(tx: Transaction, session_id: int, position: int) -> Record:
     return next(read(tx, session_id, position - 1, position))
+
+
+def undecoded(tx: Transaction, session_id: int, after: int, most: int) -> list[Row]:
+    """Rows for `decode`, for those who must get past a gap or a damaged event."""
+    return tx.all(
+        "SELECT position, kind, at_ms, checksum, payload FROM events"
+        " WHERE session = ? AND position > ? ORDER BY position LIMIT ?",
+        *(session_id, after, most),
+    )
+
+
+def any_of_kind(tx: Transaction, session_id: int, kind: str, after: int = 0) -> bool:
+    sql = "SELECT 1 FROM events WHERE session = ? AND position > ? AND kind = ? LIMIT 1"
+    return tx.one(sql, session_id, after, kind) is not None
+
+
+def position_at(tx: Transaction, session_id: int, at_ms: int) -> int:
+    """That of the last event written by then, or 0."""
+    sql = "SELECT MAX(position) FROM events WHERE session = ? AND at_ms <= ?"
+    return tx.all(sql, session_id, at_ms)[0][0] or 0
 
 
 def damaged(position: int, how: str) -> CounterfoilError:

@@ -6,15 +6,21 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from counterfoil.access.chat_records import damaged_records
-from counterfoil.artifacts.bodies import StoredBody
-from counterfoil.context import stretches
-from counterfoil.context.timeline import Timeline
-from counterfoil.db.interface import Row, Transaction
+from counterfoil.artifacts.bodies.read import StoredBody
+from counterfoil.context.fold.timeline import Timeline
+from counterfoil.context.history import step_index
+from counterfoil.db.interface import Transaction
 from counterfoil.db.scratch import Scratch
 from counterfoil.errors import CounterfoilError
-from counterfoil.ledger import index, records
+from counterfoil.ledger import index, labels, records, text_index
+from counterfoil.ledger.journal import Fold, has_true_checkpoints
 from counterfoil.ledger.sessions import Ledger
 from counterfoil.upkeep.progress import EVENT_BYTES, Gauge, Progress
+from counterfoil.workspace.edit_log import EditLog
+from counterfoil.workspace.fingerprints import Fingerprints
+from counterfoil.workspace.watch import upkeep as kept_for_undo
+
+FOLDS: tuple[type[Fold], ...] = (Timeline, Fingerprints, EditLog)
 
 _PAGE = 200
 
@@ -30,13 +36,10 @@ class CheckReport:
 
 
 def _work(ledger: Ledger) -> int:
+    sql = "SELECT SUM(size_bytes) FROM bodies WHERE id IN (SELECT body FROM artifacts WHERE tenant = ?)"
     with ledger.db.read() as tx:
-        ((events, size_bytes),) = tx.all(
-            "SELECT (SELECT SUM(head) FROM sessions WHERE tenant = ?), (SELECT SUM(size_bytes)"
-            " FROM bodies WHERE id IN (SELECT body FROM artifacts WHERE tenant = ?))",
-            *(ledger.tenant, ledger.tenant),
-        )
-    return int(events or 0) * EVENT_BYTES + int(size_bytes or 0)
+        ((size_bytes,),) = tx.all(sql, ledger.tenant)
+    return sum(row.head for row in ledger.rows()) * EVENT_BYTES + int(size_bytes or 0)
 
 
 def check(ledger: Ledger, progress: Progress | None = None, *, all_tenants: bool = False) -> CheckReport:
@@ -54,6 +57,8 @@ def check(ledger: Ledger, progress: Progress | None = None, *, all_tenants: bool
             _check_artifacts(each, report, work)
         with _noting_damage(report):
             _check_conversations(each, report)
+        with _noting_damage(report):
+            report.problems += kept_for_undo.problems(each)
         if each is not ledger:
             report.problems[first:] = [f"tenant {each.tenant!r}: {line}" for line in report.problems[first:]]
     return report
@@ -71,19 +76,16 @@ def _noting_damage(report: CheckReport) -> Iterator[None]:
 
 def rebuild_indexes(ledger: Ledger) -> None:
     """A session whose own events are damaged keeps the indexes that it has."""
-    for session_id, name in _sessions(ledger):
+    text_index.clear(ledger)
+    for session_id, name, *_ in ledger.rows():
         try:
             with ledger.journal(session_id, name).write() as writer:
                 index.rebuild(writer.tx, session_id, writer.head)
-                stretches.rebuild(writer.tx, session_id, writer.head)
+                step_index.rebuild(writer.tx, session_id, writer.head)
+                writer.rebuild_checkpoints(FOLDS)
         except CounterfoilError as error:
             if error.code not in ("damaged", "session_deleted"):
                 raise
-
-
-def _sessions(ledger: Ledger) -> list[Row]:
-    with ledger.db.read() as tx:
-        return tx.all("SELECT id, name FROM sessions WHERE tenant = ? ORDER BY id", ledger.tenant)
 
 
 def _check_conversations(ledger: Ledger, report: CheckReport) -> None:
@@ -93,10 +95,10 @@ def _check_conversations(ledger: Ledger, report: CheckReport) -> None:
 
 def _check_sessions(ledger: Ledger, report: CheckReport, work: Gauge) -> None:
     with closing(Scratch()) as scratch:
-        for session_id, name in _sessions(ledger):
+        for session_id, name, *_ in ledger.rows():
             scratch.run("BEGIN")
             with ledger.db.read(snapshot=True) as tx:  # writers may be at work
-                for (head,) in tx.all("SELECT head FROM sessions WHERE id = ? AND head > 0", session_id):
+                if (row := ledger.row(tx, session_id)) and (head := row.head) > 0:
                     report.sessions += 1
                     report.events += head
                     problems = _session_problems(tx, scratch, ledger.tenant, session_id, head, work)
@@ -117,27 +119,34 @@ def _session_problems(
             handles |= dict.fromkeys(found.event.handles(), found.position)
             index.apply(scratch, session_id, found)
             if is_whole:
-                stretches.follow(scratch, session_id, timeline, found)
+                step_index.follow(scratch, session_id, timeline, found)
     for handle, position in handles.items():
         if not tx.one("SELECT 1 FROM artifacts WHERE tenant = ? AND handle = ?", tenant, handle):
             yield f"event {position} names the artifact {handle}, which is missing"
     for table in index.TABLES if is_whole else ():
-        names = scratch.all("SELECT name FROM pragma_table_info(?)", table)
-        # Whoever is about to deliver an outcome makes itself the call's owner, with no event.
-        columns = ", ".join(name for (name,) in names if name != "owner")
-        sql = f"SELECT {columns} FROM {table} WHERE session = ?"
-        if set(tx.all(sql, session_id)) != set(scratch.all(sql, session_id)):
+        if table == "checkpoints":  # where they stand depends on who wrote them
+            agrees = has_true_checkpoints(tx, session_id, head, FOLDS)
+        else:
+            agrees = _agrees(tx, scratch, table, session_id)
+        if not agrees:
             yield f"the index of {table} disagrees with the events; `counterfoil check --reindex` rebuilds it"
+
+
+def _agrees(tx: Transaction, scratch: Transaction, table: str, session_id: int) -> bool:
+    names = scratch.all("SELECT name FROM pragma_table_info(?)", table)
+    # Whoever is about to deliver an outcome makes itself the call's owner, with no event.
+    columns = ", ".join(name for (name,) in names if name != "owner")
+    sql = f"SELECT {columns} FROM {table} WHERE session = ?"
+    stored, rebuilt = set(tx.all(sql, session_id)), set(scratch.all(sql, session_id))
+    # A sync does not fold, so it leaves a host's steps to be counted by whoever looks at them.
+    may_lack = table == "stretches" and "host" in labels.of_session(scratch, session_id)
+    return stored <= rebuilt if may_lack else stored == rebuilt
 
 
 def _events(tx: Transaction, session_id: int, head: int, work: Gauge) -> Iterator[records.Record | str]:
     """Each event, or what is wrong in its place."""
     last = 0
-    while rows := tx.all(
-        "SELECT position, kind, at_ms, checksum, payload FROM events"
-        " WHERE session = ? AND position > ? ORDER BY position LIMIT ?",
-        *(session_id, last, _PAGE),
-    ):
+    while rows := records.undecoded(tx, session_id, last, _PAGE):
         for row in rows:
             if row[0] > last + 1:
                 yield _missing(last + 1, row[0] - 1)

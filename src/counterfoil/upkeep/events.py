@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from counterfoil.ledger.events import Event, Requested
+from counterfoil.ledger.events import Requested, StoredEvent
 
 
 class KeyKept(Requested, frozen=True, kw_only=True):
@@ -11,7 +11,7 @@ class KeyKept(Requested, frozen=True, kw_only=True):
     kind = "key_kept"
 
 
-class Forked(Event, frozen=True, kw_only=True):
+class Forked(StoredEvent, frozen=True, kw_only=True):
     """The events before this one are a copy of the first `at` events of `parent`."""
 
     kind = "forked"
@@ -19,7 +19,7 @@ class Forked(Event, frozen=True, kw_only=True):
     at: int
 
 
-class Carried(Event, frozen=True, kw_only=True):
+class Carried(StoredEvent, frozen=True, kw_only=True):
     """Artifacts that came in a snapshot because the session's text quotes their handles."""
 
     kind = "carried"
@@ -27,3 +27,9 @@ class Carried(Event, frozen=True, kw_only=True):
 
     def handles(self) -> Iterable[str]:
         return self.artifacts
+
+
+class Imported(StoredEvent, frozen=True, kw_only=True):
+    """The messages before this one came from a file, so their model never saw a stub that was made here."""
+
+    kind = "imported"

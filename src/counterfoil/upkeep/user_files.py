@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, cast
 
-from counterfoil import disk
 from counterfoil.errors import CounterfoilError
+from counterfoil.system import files, locks
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -46,7 +46,7 @@ def write(file: File, pieces: Iterable[bytes], store: Path | None) -> None:
         target = Path(os.path.realpath(path))
         if store and target.is_relative_to(store):
             raise CounterfoilError("bad_path", f"{path} is inside the store. Name a file somewhere else.")
-        directory = os.open(target.parent, os.O_RDONLY | os.O_DIRECTORY)
+        directory = files.open_directory(target.parent)
         try:
             _replace(directory, target.name, pieces)
         finally:
@@ -54,7 +54,7 @@ def write(file: File, pieces: Iterable[bytes], store: Path | None) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise disk.refusal(error, path) from error
+        raise files.refusal(error, path) from error
 
 
 def _replace(directory: int, name: str, pieces: Iterable[bytes]) -> None:
@@ -62,23 +62,23 @@ def _replace(directory: int, name: str, pieces: Iterable[bytes]) -> None:
     _remove_leftovers(directory, prefix)
     part = f"{prefix}{secrets.token_hex(6)}.part"
     try:
-        descriptor = os.open(part, os.O_WRONLY | os.O_CREAT | os.O_EXCL, disk.PRIVATE_FILE, dir_fd=directory)
+        descriptor = os.open(part, os.O_WRONLY | os.O_CREAT | os.O_EXCL, files.PRIVATE_FILE, dir_fd=directory)
         try:
-            disk.try_lock(descriptor)  # tells it from a leftover
-            os.fchmod(descriptor, disk.PRIVATE_FILE)
+            locks.try_lock(descriptor)  # tells it from a leftover
+            os.fchmod(descriptor, files.PRIVATE_FILE)
             for piece in pieces:
                 rest = memoryview(piece)
                 while rest:
                     rest = rest[os.write(descriptor, rest) :]
-            disk.sync(descriptor)
-            disk.rename(directory, part, name)
+            files.sync(descriptor)
+            files.rename(directory, part, name)
         finally:
             os.close(descriptor)
     except BaseException:
         with suppress(OSError):
-            disk.remove(directory, part)
+            files.remove(directory, part)
         raise
-    disk.sync(directory)
+    files.sync(directory)
 
 
 def _remove_leftovers(directory: int, prefix: str) -> None:
@@ -86,10 +86,10 @@ def _remove_leftovers(directory: int, prefix: str) -> None:
     for name in os.listdir(directory):
         if name.startswith(prefix):
             with suppress(OSError):
-                descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
+                descriptor = files.open_file(directory, name)
                 try:
-                    if os.fstat(descriptor).st_size and disk.try_lock(descriptor):
-                        disk.remove(directory, name)
+                    if os.fstat(descriptor).st_size and locks.try_lock(descriptor):
+                        files.remove(directory, name)
                 finally:
                     os.close(descriptor)
 

@@ -30,7 +30,7 @@ _STATUSES = {
     "too_many_attempts": 429,
     "internal": 500,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(_WINDOW_SECONDS)}}
+REFUSAL_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(_WINDOW_SECONDS)}}
 
 
 def unauthenticated() -> CounterfoilError:
@@ -44,7 +44,9 @@ def refusal(error: CounterfoilError) -> Response:
     status, message = _STATUSES.get(error.code, 503), error.message
     if error.code not in _STATUSES:  # the server's own trouble, whose message names its paths
         message = "The server cannot do that just now. Retry, or tell its owner, whose log has the cause."
-    return JSONResponse({"error": {"code": error.code, "message": message}}, status, _HEADERS.get(status))
+    return JSONResponse(
+        {"error": {"code": error.code, "message": message}}, status, REFUSAL_HEADERS.get(status)
+    )
 
 
 class _Tally:
@@ -97,7 +99,7 @@ class Guard:
             elif error.code not in _STATUSES:
                 _log.warning("%s", error)
             if not has_begun:
-                await refusal(error)(scope, receive, watched)
+                await self._refusal(error, scope)(scope, receive, watched)
             return
         # The app leaves a response unfinished when the client has gone, or its token has ended.
         if not has_begun:
@@ -117,7 +119,7 @@ class Guard:
             await JSONResponse({"status": "ok"})(scope, receive, send)
             return
         is_locked_out = self._failures.add(_address(scope), 0) >= self._store.limits.failed_logins
-        if is_locked_out and not self._is_known(headers):
+        if is_locked_out and not self._is_spared(scope):
             advice = "Too many attempts from this address have failed. Wait a minute."
             raise await self._refused(scope, "too_many_attempts", advice)
         scope[STORE] = await self._admit(headers)
@@ -134,8 +136,12 @@ class Guard:
     async def _departure(self, headers: Headers, receive: Receive) -> Message:
         return await receive()
 
-    def _is_known(self, headers: Headers) -> bool:
+    def _is_spared(self, scope: Scope) -> bool:
+        """Whether a request goes through although too many attempts from its address have failed."""
         return False
+
+    def _refusal(self, error: CounterfoilError, scope: Scope) -> Response:
+        return refusal(error)
 
     async def _body(self, request: Request) -> bytes:
         most = self._store.limits.message_bytes

@@ -1,13 +1,15 @@
 """Running an ASGI app until a signal asks it to stop."""
 
 import asyncio
-import signal
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.auto import AutoHTTPProtocol
+
+from counterfoil.system.signals import endings_unless_nohup
 
 _LAST_SECONDS = 20
 
@@ -17,6 +19,14 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """Uvicorn's own would raise the signal again, and so end the process before the store is closed."""
         yield
+
+
+class _Protocol(AutoHTTPProtocol):  # type: ignore[valid-type, misc]
+    """Gives an app its connection, as `scope["state"]["transport"]`, to learn whether a response has left."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        super().connection_made(transport)
+        self.app_state = {"transport": transport}
 
 
 def serve(
@@ -30,6 +40,7 @@ def serve(
     config = uvicorn.Config(
         app,
         interface="asgi3",
+        http=_Protocol,
         lifespan="off",
         ws="none",
         log_level="error",
@@ -41,9 +52,8 @@ def serve(
 
     async def run() -> None:
         server, stop = _Server(config), asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        for number in endings_unless_nohup():
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: stop.set())
         ready()

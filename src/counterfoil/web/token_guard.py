@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Message, Receive
+from starlette.types import ASGIApp, Message, Receive, Scope
 
 from counterfoil import CounterfoilError, Store
 from counterfoil.web.addresses import Site
@@ -68,8 +68,9 @@ class TokenGuard(Guard):
                 if error.code == "unauthenticated":
                     return {"type": "http.disconnect"}
 
-    def _is_known(self, headers: Headers) -> bool:
+    def _is_spared(self, scope: Scope) -> bool:
         """Behind a proxy all callers share an address, and one who guesses must not shut out the rest."""
+        headers = Headers(scope=scope)
         return _digest(headers) in self._known or (self._is_optional and "authorization" not in headers)
 
 

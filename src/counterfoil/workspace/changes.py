@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from counterfoil.artifacts.text import counted
+from counterfoil.artifacts.bodies.read import counted
 from counterfoil.errors import CounterfoilError
 
 _NAMED = 50

@@ -6,10 +6,16 @@ from typing import Literal
 import msgspec
 
 from counterfoil.db import Transaction
-from counterfoil.ledger.events import Event
+from counterfoil.ledger import marks
+from counterfoil.ledger.events import StoredEvent
 
 CheckStatus = Literal["passed", "failed", "timed_out"]
 DriftPolicy = Literal["strict", "warn", "off"]
+Part = tuple[int, int, int]  # of a text: the characters at which it starts and ends, and how many there are
+
+# The topic of the marks on the last word about each file outside a mount, which a host's hooks read.
+SEEN = "seen"
+UNWATCHED = "unwatched"
 
 
 class MountRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -22,21 +28,24 @@ class MountRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     reopens: bool = False
 
 
-class Mounted(Event, frozen=True, kw_only=True):
+class Mounted(StoredEvent, frozen=True, kw_only=True):
     """Where these prefixes are from here on. Relative paths start at the first."""
 
     kind = "mounted"
     mounts: list[MountRecord]
 
 
-class Restored(Event, frozen=True, kw_only=True):
+class Restored(StoredEvent, frozen=True, kw_only=True):
     """All before this came from a snapshot, so no location or command in it is trusted."""
 
     kind = "restored"
     on_drift: DriftPolicy
 
+    def index(self, tx: Transaction, session_id: int, position: int) -> None:
+        marks.clear(tx, session_id, SEEN)
 
-class FileRead(Event, frozen=True, kw_only=True):
+
+class FileRead(StoredEvent, frozen=True, kw_only=True):
     """The session saw a file with this hash or, with none, saw that there is no such file.
 
     With no `mount`, another tool read it, and `path` is on local disk.
@@ -51,39 +60,51 @@ class FileRead(Event, frozen=True, kw_only=True):
     handle: str | None = None
     watched: bool = True  # or else it leaves no fingerprint
     leads_to: str | None = None  # for a path with a link in it: the file, which has a read of its own
+    part: Part | None = None  # unless it saw all
 
     def handles(self) -> Iterable[str]:
         return [self.handle] if self.handle else ()
 
+    def index(self, tx: Transaction, session_id: int, position: int) -> None:
+        if self.mount is None and self.sha256 and self.watched:
+            marks.put(tx, session_id, SEEN, self.path, position)
 
-class FileWritten(Event, frozen=True, kw_only=True):
+
+class FileWritten(StoredEvent, frozen=True, kw_only=True):
     """Another tool of the session changed this file or directory."""
 
     kind = "file_written"
     path: str
     mount: str | None = None
 
+    def index(self, tx: Transaction, session_id: int, position: int) -> None:
+        marks.remove(tx, session_id, SEEN, self.path)
 
-class Unpinned(Event, frozen=True, kw_only=True):
+
+class Unpinned(StoredEvent, frozen=True, kw_only=True):
     kind = "unpinned"
     paths: list[str]
 
 
-class DriftTold(Event, frozen=True, kw_only=True):
+class DriftTold(StoredEvent, frozen=True, kw_only=True):
     """The notice before this one named the changes that have this digest."""
 
     kind = "drift_told"
     digest: bytes
 
 
-class DriftAccepted(Event, frozen=True, kw_only=True):
+class DriftAccepted(StoredEvent, frozen=True, kw_only=True):
     """Each path's hash from here on, or None for one that is no longer watched."""
 
     kind = "drift_accepted"
     sha256: dict[str, str | None]
 
+    def index(self, tx: Transaction, session_id: int, position: int) -> None:
+        for path in self.sha256:
+            marks.move(tx, session_id, SEEN, path, position)
 
-class DriftCleared(Event, frozen=True, kw_only=True):
+
+class DriftCleared(StoredEvent, frozen=True, kw_only=True):
     """A restored session passed its strict check, so later resumes are ordinary ones."""
 
     kind = "drift_cleared"
@@ -112,8 +133,12 @@ class FileChange(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def hashes(self) -> tuple[str | None, str | None]:
         return (self.before.sha256 if self.before else None, self.after.sha256 if self.after else None)
 
+    @property
+    def is_real(self) -> bool:
+        return len(set(self.hashes)) > 1
 
-class EditIntent(Event, frozen=True, kw_only=True):
+
+class EditIntent(StoredEvent, frozen=True, kw_only=True):
     """Files are about to be replaced, in this order. It holds all that is needed to finish or go back."""
 
     kind = "edit_intent"
@@ -130,6 +155,8 @@ class EditIntent(Event, frozen=True, kw_only=True):
     removes: list[str] = msgspec.field(default_factory=list)  # likewise, if they are left empty
     drops: str | None = None  # a directory of the last file's mount that is moved or deleted whole
     undoes: list[str] = msgspec.field(default_factory=list)
+    partly: list[str] = msgspec.field(default_factory=list)  # receipts that it undoes at `only`
+    only: list[str] = msgspec.field(default_factory=list)  # locations
     unseen: bool = False  # made behind the agent's back, so it permits nothing
 
     def handles(self) -> Iterable[str]:
@@ -139,7 +166,7 @@ class EditIntent(Event, frozen=True, kw_only=True):
         tx.run("INSERT INTO open_edits VALUES (?, ?, ?)", session_id, self.receipt, position)
 
 
-class _EditEnded(Event, frozen=True, kw_only=True):
+class _EditEnded(StoredEvent, frozen=True, kw_only=True):
     receipt: str
 
     def index(self, tx: Transaction, session_id: int, position: int) -> None:
@@ -161,7 +188,7 @@ class EditAbandoned(_EditEnded, frozen=True, kw_only=True):
     left: list[str] = msgspec.field(default_factory=list)
 
 
-class EditKeyed(Event, frozen=True, kw_only=True):
+class EditKeyed(StoredEvent, frozen=True, kw_only=True):
     """A retry came under a new key, which from here on names the same receipt."""
 
     kind = "edit_keyed"
@@ -169,12 +196,12 @@ class EditKeyed(Event, frozen=True, kw_only=True):
     key: bytes
 
 
-class MatchFailed(Event, frozen=True, kw_only=True):
+class MatchFailed(StoredEvent, frozen=True, kw_only=True):
     kind = "match_failed"
     path: str
 
 
-class Checked(Event, frozen=True, kw_only=True):
+class Checked(StoredEvent, frozen=True, kw_only=True):
     """A check of a receipt ended. `ending` is the last of its output, and `handle` holds all of it."""
 
     kind = "checked"
@@ -187,3 +214,62 @@ class Checked(Event, frozen=True, kw_only=True):
 
     def handles(self) -> Iterable[str]:
         return [self.handle]
+
+
+class ChangedPath(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The hashes are None for nothing there, and empty for a directory, a link or an ignored file."""
+
+    path: str
+    before: str | None = None
+    after: str | None = None
+
+
+class Overlap(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Another call that ran in the same directory. `session` is empty for one of the same session."""
+
+    call: str
+    session: str = ""
+
+
+class TreeChanged(StoredEvent, frozen=True, kw_only=True):
+    """The receipt of a watched call or, with no `call`, of an undo of one. It names no content."""
+
+    kind = "tree_changed"
+    receipt: str
+    root: str
+    files: list[ChangedPath]
+    looks: list[int]  # those that found the changes, which are kept apart from the ledger
+    call: str | None = None
+    uncovered: list[str] = msgspec.field(default_factory=list)  # paths that changed, and were not kept
+    uncertain: str | None = None  # why a person may have made some of the changes
+    meanwhile: list[Overlap] = msgspec.field(default_factory=list)
+    unwatched: str | None = None  # why what the call changed is not known
+    head: str | None = None  # git's, before the call
+    undoes: list[str] = msgspec.field(default_factory=list)  # these three as in an edit's intent
+    partly: list[str] = msgspec.field(default_factory=list)
+    only: list[str] = msgspec.field(default_factory=list)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the session is known to have made the changes."""
+        return bool(self.call) and not self.uncertain and not any(each.session for each in self.meanwhile)
+
+    def index(self, tx: Transaction, session_id: int, position: int) -> None:
+        for file in self.files if self.is_own else ():
+            if file.after != "":  # or else its new hash is not known, and the old one stands
+                marks.move(tx, session_id, SEEN, file.path, position)
+
+
+class Unwatched(StoredEvent, frozen=True, kw_only=True):
+    """A directory is not watched, so calls get no receipts there. `reason` goes on from "it"."""
+
+    kind = "unwatched"
+    root: str
+    reason: str
+
+    @property
+    def notice(self) -> str:
+        return f"{self.root} is not watched, so no command in it can be undone: it {self.reason}."
+
+    def index(self, tx: Transaction, session_id: int, position: int) -> None:
+        marks.put(tx, session_id, UNWATCHED, self.root, position)

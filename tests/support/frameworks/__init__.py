@@ -94,6 +94,9 @@ class Agent:
     script: Callable[[list], dict]
     tools: list
     session: Any = None  # without one, the framework runs bare
+    name: str | None = None
+    instructions: str | None = None
+    screen: Callable[[str, str], str] | None = None  # a guardrail: from a tool and its result to what passes
     options: dict = field(default_factory=dict)  # for the adapter
     declared: dict = field(default_factory=dict)  # by tool
     needs_approval: tuple = ()

@@ -77,13 +77,17 @@ class _Hooks(AgentMiddleware):
         (self._agent.before_tool or str)(request.tool_call["name"])
         result = handler(request)
         (self._agent.after_tool or str)(request.tool_call["name"])
-        return result
+        return self._screened(result)
 
     async def awrap_tool_call(self, request, handler):
         await self._agent.hook(self._agent.before_tool, request.tool_call["name"])
         result = await handler(request)
         await self._agent.hook(self._agent.after_tool, request.tool_call["name"])
-        return result
+        return self._screened(result)
+
+    def _screened(self, result):
+        screen = self._agent.screen
+        return result.model_copy(update={"content": screen(result.name, result.text)}) if screen else result
 
 
 class CreatedAgent(Agent):
@@ -110,7 +114,12 @@ class CreatedAgent(Agent):
         middleware = [_Hooks(self), self.needs_approval and review, self.foil]
         tools = self.native_tools(self.tools)
         return create_agent(
-            Scripted(ask=self.ask), tools, middleware=list(filter(None, middleware)), checkpointer=saver
+            Scripted(ask=self.ask),
+            tools,
+            middleware=list(filter(None, middleware)),
+            checkpointer=saver,
+            name=self.name,
+            system_prompt=self.instructions,
         )
 
     def _saver(self, kind):
@@ -167,8 +176,10 @@ class GraphByHand(CreatedAgent):
             "awrap_tool_call": _Hooks(self).awrap_tool_call,
         }
         graph = StateGraph(MessagesState)
+        opening = [("system", self.instructions)] if self.instructions else []
         graph.add_node(
-            "model", (lambda state: state["messages"]) | model | (lambda reply: {"messages": [reply]})
+            "model",
+            (lambda state: opening + state["messages"]) | model | (lambda reply: {"messages": [reply]}),
         )
         graph.add_node("tools", (self.foil.tool_node if self.foil else ToolNode)(tools, **hooks))
         graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge(

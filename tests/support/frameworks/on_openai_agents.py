@@ -74,10 +74,22 @@ class OpenAIAgent(Agent):
             declare(**self.declared[tool.name])(tool) if tool.name in self.declared else tool
             for tool in tools
         ]
+        for tool in tools if self.screen else ():
+            tool.tool_output_guardrails = [agents.tool_output_guardrail(self._guardrail)]
         self.runner = getattr(self, "runner", None) or (
             Counterfoil(self.session, **self.options) if self.session else Runner
         )
-        return agents.Agent(name="agent", model=Scripted(self.ask), tools=tools)
+        return agents.Agent(
+            name=self.name or "agent", instructions=self.instructions, model=Scripted(self.ask), tools=tools
+        )
+
+    def _guardrail(self, data):
+        verdicts = agents.ToolGuardrailFunctionOutput
+        try:
+            passed = self.screen(data.context.tool_name, data.output)
+        except PermissionError:
+            return verdicts.raise_exception()
+        return verdicts.allow() if passed == data.output else verdicts.reject_content(passed)
 
     def _saved(self):
         return self.saves_in and SQLiteSession(self.conversation, self.saves_in / "sdk.db")

@@ -70,7 +70,8 @@ class _Hooks(AbstractCapability):
     async def wrap_tool_execute(self, ctx, *, call, tool_def, args, handler):
         await self._agent.hook(self._agent.before_tool, call.tool_name)
         try:
-            return await handler(args)
+            result = await handler(args)
+            return self._agent.screen(call.tool_name, result) if self._agent.screen else result
         finally:
             await self._agent.hook(self._agent.after_tool, call.tool_name)
 
@@ -100,6 +101,8 @@ class PydanticAgent(Agent):
         ]
         return pydantic_ai.Agent(
             scripted(self.ask),
+            name=self.name,
+            instructions=self.instructions,
             tools=tools,
             output_type=[str, DeferredToolRequests],
             capabilities=list(filter(None, [_Hooks(self), self.foil])),

@@ -1,7 +1,7 @@
 """A `ToolNode`'s call: what it returns, and the exceptions that it turns into messages."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -18,10 +18,15 @@ from langgraph.types import Command
 from counterfoil.adapters._binding import hinted
 from counterfoil.adapters._calls import GuardedCall
 from counterfoil.adapters._messages import Answer
-from counterfoil.adapters._threads import ToolThread
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.langgraph import _values as values
+from counterfoil.adapters.langgraph._deepagents import declared_by, warn_if_unguarded
 from counterfoil.adapters.langgraph._messages import content_of, native_content
+from counterfoil.aio._driver import ToolThread
+
+WRITE_TO_STATE = "__pregel_send"  # how code inside a node adds to that node's update
+
+_WRITTEN = "counterfoil_written"  # the field of a call's extras that holds what it added so
 
 
 class _Witness(BaseCallbackHandler):
@@ -60,14 +65,16 @@ register_configure_hook(_witness, inheritable=False)
 
 class ToolNodeCall(GuardedCall):
     pauses = (GraphBubbleUp,)
+    hears_of_failure = False
 
     def __init__(self, turn: Turn, request: ToolCallRequest, history: list[BaseMessage]) -> None:
         metadata = (request.tool.metadata if request.tool else None) or {}
         hints = metadata.get("mcp", {}).get("tool", {}).get("annotations")
         call = request.tool_call
-        super().__init__(
-            turn, call["id"] or "", call["name"], call["args"], metadata.get("counterfoil") or hinted(hints)
-        )
+        declared = metadata.get("counterfoil") or hinted(hints) or declared_by(request)
+        super().__init__(turn, call["id"] or "", call["name"], call["args"], declared)
+        self._request_given, self._settings = request, (request.runtime.config or {}).get("configurable", {})
+        self._written: list[list[Any]] = []
         self._witness, self._history = _Witness(self.thread), history
         # Middleware retries within one run of the node, and a `RetryPolicy` counts the node's attempts.
         self.caller, execution = request.runtime, request.runtime.execution_info
@@ -76,11 +83,22 @@ class ToolNodeCall(GuardedCall):
     @contextmanager
     def around(self) -> Iterator[None]:
         self._witness.home = threading.get_ident()
-        outer = _witness.set(self._witness)
+        outer, write = _witness.set(self._witness), self._settings.get(WRITE_TO_STATE)
+
+        def noting(writes: Sequence[tuple[str, Any]]) -> None:
+            self._written += [[channel, value] for channel, value in writes if not channel.startswith("__")]
+            assert write
+            write(writes)
+
+        if write:  # each call has its own copy of the settings
+            self._settings[WRITE_TO_STATE] = noting
         try:
-            yield
+            with warn_if_unguarded(self._request_given):
+                yield
         finally:
             _witness.reset(outer)
+            if write:
+                self._settings[WRITE_TO_STATE] = write
 
     def read(self, value: Any) -> Answer:
         found: list[ToolMessage] = []
@@ -93,14 +111,19 @@ class ToolNodeCall(GuardedCall):
         message = found[0] if found else ToolMessage("", tool_call_id=self.id)
         is_bare = isinstance(value, ToolMessage) and value.artifact is None and not value.additional_kwargs
         extras = None if is_bare else values.dump(shell, self._history)
+        if self._written:
+            extras = {_WRITTEN: values.dump(self._written), "result": extras}
         return Answer(content_of(message.content), extras, message.status == "error", self._witness.error)
 
     def make(self, answer: Answer) -> Any:
         status = "error" if answer.is_error else "success"
         bare = ToolMessage("", tool_call_id=self.id, name=self.tool, status=status)
-        return self.shorten(
-            bare if answer.extras is None else values.load(answer.extras, self._history), answer
-        )
+        extras = answer.extras
+        if isinstance(extras, dict) and _WRITTEN in extras:
+            if write := self._settings.get(WRITE_TO_STATE):
+                write([(channel, value) for channel, value in values.load(extras[_WRITTEN])])
+            extras = extras["result"]
+        return self.shorten(bare if extras is None else values.load(extras, self._history), answer)
 
     def shorten(self, value: Any, stub: Answer) -> Any:
         filled = {"content": native_content(stub.content), "tool_call_id": self.id}

@@ -17,9 +17,9 @@ def dump(value: Any, history: Sequence[BaseMessage] = ()) -> Any:
     if value is None or type(value) in (str, int, float, bool):
         return value
     if type(value) is list:
-        if history and [getattr(item, "id", None) for item in value[: len(history)]] == [
-            m.id or "" for m in history
-        ]:
+        if 0 < len(history) <= len(value) and [
+            getattr(item, "id", None) for item in value[: len(history)]
+        ] == [getattr(m, "id", None) or "" for m in history]:
             return {_AS: "history", "value": dump(value[len(history) :])}
         return [dump(item, history) for item in value]
     if type(value) is dict and all(type(name) is str and name != _AS for name in value):

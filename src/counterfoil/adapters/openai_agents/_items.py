@@ -5,7 +5,9 @@ from itertools import groupby
 from typing import Any
 
 from counterfoil.adapters import _messages as chat
+from counterfoil.adapters._errands import is_errand_id
 from counterfoil.adapters._messages import Content, Entry
+from counterfoil.adapters._prefix import Converter
 
 Item = dict[str, Any]
 
@@ -25,12 +27,21 @@ _TEXT_ANSWERS = ("function_call_output", "custom_tool_call_output")
 
 def read(items: str | list[Any]) -> list[Entry]:
     listed: list[Item] = [chat.user(items)] if isinstance(items, str) else items
-    groups = [(by_model, list(group)) for by_model, group in groupby(listed, key=_is_by_model)]
+    groups = [(by_model, list(group)) for (by_model, _), group in groupby(listed, key=_source)]
     return [
         entry
         for by_model, group in groups
         for entry in ([entry_of(group)] if by_model else map(_entry, group))
     ]
+
+
+def reader() -> Converter[Item, Entry]:
+    return Converter(read, lambda item: not _is_by_model(item))
+
+
+def _source(item: Item) -> tuple[bool, bool]:
+    """An errand may follow the model's last words, and is no part of them."""
+    return _is_by_model(item), is_errand_id(item.get("call_id") or "")
 
 
 def _is_by_model(item: Item) -> bool:
@@ -41,7 +52,7 @@ def entry_of(items: list[Item]) -> Entry:
     text = "".join(chat.text_of(content_of(item["content"])) for item in items if "role" in item)
     calls = [call_in(item) for item in items if _is_local_call(item)]
     thinking = [chat.signed("") for item in items if _is_signed(item)]
-    return Entry(chat.reply(text, calls, thinking), items)
+    return Entry(chat.reply(text, calls, thinking, items), items)
 
 
 def _is_local_call(item: Item) -> bool:
@@ -131,12 +142,21 @@ def _reply(entry: Entry) -> list[Item]:
         text = chat.text_of(entry.message["content"] or "")
         said = [{"role": "assistant", "content": text}] if text or not calls else []
         return said + [_function_call(*call) for call in calls]
-    shown = {id: {"arguments": arguments} for id, _, arguments in calls}
-    return [
-        item | shown.get(item["call_id"], {}) if item.get("type") == "function_call" else item
-        for item in entry.native
-        if "thinking_blocks" in entry.message or not _is_signed(item)
-    ]
+    sent = iter(
+        chat.calls_shown(entry.message, [item["call_id"] for item in entry.native if _is_local_call(item)])
+    )
+    items = []
+    for item in entry.native:
+        if _is_local_call(item):
+            if now := next(sent):
+                items.append(item | {"arguments": now[1]} if item["type"] == "function_call" else item)
+        elif "thinking_blocks" in entry.message or not _is_signed(item):
+            items.append(item)
+    return items
+
+
+def hosted_calls(items: list[Item]) -> int:
+    return sum(str(item.get("type")).endswith("_call") and not _is_local_call(item) for item in items)
 
 
 def _function_call(id: str, tool: str, arguments: str) -> Item:

@@ -1,10 +1,11 @@
 """Standing between the SDK and its model, as the run's model provider."""
 
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from agents import Model, ModelProvider, ModelResponse, ModelSettings, Usage
 from agents.models.default_models import get_default_model_settings
+from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types.responses import (
     Response,
     ResponseCompletedEvent,
@@ -14,12 +15,19 @@ from openai.types.responses import (
 
 from counterfoil import CounterfoilError
 from counterfoil.adapters import _messages as chat
-from counterfoil.adapters._threads import in_thread
-from counterfoil.adapters._turn import Turn
+from counterfoil.adapters._errands import Errand
 from counterfoil.adapters.openai_agents import _items as items
-from counterfoil.adapters.openai_agents._run import current
+from counterfoil.adapters.openai_agents._run import Run, current
+from counterfoil.aio._driver import in_thread
 
 NAME = "counterfoil/model"  # with a slash, so that the SDK asks the model for its default settings
+
+
+class _Asked(NamedTuple):
+    settings: ModelSettings
+    tools: list[Any]
+    output: Any
+    handoffs: list[Any]
 
 
 class Provider(ModelProvider):
@@ -39,17 +47,17 @@ class Provider(ModelProvider):
                 "The run has reached an agent whose tools Counterfoil cannot guard, such as a sandbox agent. "
                 "It was not started. Run it from a tool, with `Runner` and a run configuration of its own.",
             )
-        chosen, run.agent = run.config.model or run.agent.model, None
+        chosen, name, run.agent = run.config.model or run.agent.model, run.agent.name, None
         model = chosen if isinstance(chosen, Model) else self._provider.get_model(chosen)
-        recording: Any = _Recording(run.turn, model, chosen)
+        recording: Any = _Recording(run, name, model, chosen)
         return recording  # type: ignore[no-any-return]
 
 
 class _Recording:
     """Not a `Model` subclass, so that whatever else the SDK asks of a model reaches the real one."""
 
-    def __init__(self, turn: Turn, model: Model, chosen: Model | str | None) -> None:
-        self._turn, self._model, self._chosen = turn, model, chosen
+    def __init__(self, run: Run, agent: str, model: Model, chosen: Model | str | None) -> None:
+        self._run, self._agent, self._model, self._chosen = run, agent, model, chosen
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
@@ -66,17 +74,17 @@ class _Recording:
     async def get_response(
         self, system_instructions: str | None, input: Any, *more: Any, **options: Any
     ) -> Any:
-        recorded, request = await in_thread(self._prepare, input)
+        recorded, request = await in_thread(self._prepare, system_instructions, input, _asked(more, options))
         if recorded:
             return ModelResponse(recorded.output, Usage(), response_id=None)
         response = await self._model.get_response(system_instructions, request, *more, **options)
-        await in_thread(self._record, response.output, response.usage)
+        await in_thread(self._record, response.output, response.usage, _asked(more, options))
         return response
 
     async def stream_response(
         self, system_instructions: str | None, input: Any, *more: Any, **options: Any
     ) -> AsyncIterator[Any]:
-        recorded, request = await in_thread(self._prepare, input)
+        recorded, request = await in_thread(self._prepare, system_instructions, input, _asked(more, options))
         if recorded:
             for event in _events(recorded):
                 yield event
@@ -87,28 +95,92 @@ class _Recording:
                 if isinstance(event, ResponseOutputItemDoneEvent):
                     done.append(event.item)
                 elif isinstance(event, ResponseCompletedEvent):
-                    await in_thread(self._record, event.response.output or done, event.response.usage)
+                    output, used = event.response.output or done, event.response.usage
+                    await in_thread(self._record, output, used, _asked(more, options))
                 yield event
         finally:
             if close := getattr(stream, "aclose", None):
                 await close()
 
-    def _prepare(self, given: Any) -> tuple[Response | None, list[Any]]:
-        entries = items.read(given)
-        if (output := self._turn.recorded_reply(entries)) is not None:
-            return Response.construct(id="", object="response", status="completed", output=output), []
-        return None, items.write(self._turn.request(entries))
+    @property
+    def _model_name(self) -> str | None:
+        name = getattr(self._model, "model", self._chosen)
+        return name if isinstance(name, str) else None
 
-    def _record(self, output: list[Any], used: Any) -> None:
+    def _prepare(
+        self, instructions: str | None, given: Any, asked: _Asked
+    ) -> tuple[Response | None, list[Any]]:
+        lent = self._run.lent
+        tools = [
+            *(_described(tool) for tool in asked.tools if tool.name not in lent),
+            *(
+                chat.tool(each.tool_name, each.tool_description, each.input_json_schema)
+                for each in asked.handoffs
+            ),
+        ]
+        schema = asked.output.json_schema() if asked.output and not asked.output.is_plain_text() else None
+        agent, turn = chat.Agent(self._agent, self._model_name, instructions, tools, schema), self._run.turn
+        entries = self._run.read([chat.user(given)] if isinstance(given, str) else given)
+        if (output := turn.recorded_reply(entries, agent, lent)) is not None:
+            output = _for_errand(output) if isinstance(output, Errand) else output
+            return Response.construct(id="", object="response", status="completed", output=output), []
+        if lent:
+            asked.tools[:] = [tool for tool in asked.tools if tool.name not in lent]
+        return None, self._run.write(turn.request(entries, agent))
+
+    def _record(self, output: list[Any], used: Any, asked: _Asked) -> None:
         native = [
             item if isinstance(item, dict) else item.model_dump(exclude_unset=True, by_alias=True)
             for item in output
         ]
-        cached = getattr(used and used.input_tokens_details, "cached_tokens", 0) or 0
-        usage = chat.usage(used.input_tokens, used.output_tokens, cached) if used else None
+        details = used and used.input_tokens_details
+        cached, written = (getattr(details, name, 0) or 0 for name in ("cached_tokens", "cache_write_tokens"))
+        usage = (
+            chat.usage(used.input_tokens, used.output_tokens, cached, written, items.hosted_calls(native))
+            if used
+            else None
+        )
         # A computer's actions cannot be guarded, so a reply that asks for one is never given again.
         is_safe = all(item.get("type") != "computer_call" for item in native)
-        self._turn.replied(items.entry_of(native), native if is_safe else None, usage)
+        self._run.turn.replied(
+            items.entry_of(native),
+            native if is_safe else None,
+            usage,
+            _stop(native, used, asked),
+            self._model_name,
+        )
+
+
+def _for_errand(errand: Errand) -> list[items.Item]:
+    """The call's own item says what kind of tool it is for."""
+    own = [item for item in errand.reply.native or () if item.get("call_id") == errand.ask.id]
+    item = (own or items.write([errand.entry]))[0]
+    return [item | {"id": FAKE_RESPONSES_ID, "call_id": errand.id}]
+
+
+def _asked(more: tuple[Any, ...], options: dict[str, Any]) -> _Asked:
+    given = dict(zip(("model_settings", "tools", "output_schema", "handoffs"), more, strict=False)) | options
+    return _Asked(given["model_settings"], given["tools"], given["output_schema"], given["handoffs"])
+
+
+def _described(tool: Any) -> dict[str, Any]:
+    name = getattr(tool, "qualified_name", tool.name)
+    return chat.tool(name, getattr(tool, "description", None), getattr(tool, "params_json_schema", None))
+
+
+def _stop(output: list[items.Item], used: Any, asked: _Asked) -> str | None:
+    """The SDK raises for a response that is incomplete, but drops the reason of a chat completion."""
+    if any(item.get("status") == "incomplete" for item in output):
+        return "incomplete"
+    last = output[-1] if output else {}
+    if last.get("id") != FAKE_RESPONSES_ID:  # it is no chat completion
+        return None
+    limit, spent = asked.settings.max_tokens, used.output_tokens if used else 0
+    if limit and spent and spent <= limit:  # a count above the limit is not of what was limited
+        return "length" if spent == limit else None
+    schemas = {tool.name: getattr(tool, "params_json_schema", None) for tool in asked.tools}
+    is_blank = chat.lacks_arguments(last.get("arguments"), schemas.get(last.get("name")))
+    return "incomplete" if is_blank else None
 
 
 def _events(response: Response) -> list[Any]:

@@ -4,12 +4,14 @@ import asyncio
 import copy
 import inspect
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from agents import FunctionTool, ItemHelpers, RunContextWrapper
+from agents import Agent, FunctionTool, ItemHelpers, RunContextWrapper
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.tool import (
     _DEFAULT_FAILURE_HANDLED_ATTR,
@@ -24,14 +26,17 @@ from counterfoil import Suspend, ToolPolicy
 from counterfoil.adapters._binding import Definition, OwnTools, hinted
 from counterfoil.adapters._calls import GuardedCall, inside
 from counterfoil.adapters._messages import Answer
-from counterfoil.adapters._threads import in_thread
 from counterfoil.adapters._turn import Turn
 from counterfoil.adapters.openai_agents import _items as items
 from counterfoil.adapters.openai_agents._run import Run, current
+from counterfoil.aio._driver import in_thread
+from counterfoil.system.interrupts import Setting
 
 T = TypeVar("T")
 
 _DECLARED = "counterfoil_policy"
+
+_reports: ContextVar[list[bool] | None] = ContextVar("counterfoil_reports", default=None)
 
 
 def declare(**settings: Any) -> Callable[[T], T]:
@@ -52,6 +57,8 @@ def declared_by(tool: Any) -> Any:
 
 
 class SdkCall(GuardedCall):
+    is_read_first = False  # unless it is known to be, since the SDK saves a result as it gets it
+
     @contextmanager
     def around(self) -> Iterator[None]:
         """An agent that the tool runs is no part of this run."""
@@ -69,6 +76,7 @@ class _FunctionCall(SdkCall):
     def __init__(self, run: Run, tool: FunctionTool, context: ToolContext[Any], arguments: str) -> None:
         self._run, self._tool, self._context = run, tool, context
         self._error: Exception | None = None
+        self._reports: list[bool] = []  # whether its MCP server said that it failed
         # An agent that inherits the run's configuration is guarded too, so it can be run again to its end.
         configure = getattr(tool, "_resolve_agent_tool_run_config", None)
         self._is_agent = bool(configure and configure(context.run_config) is context.run_config)
@@ -79,7 +87,7 @@ class _FunctionCall(SdkCall):
     def nested_run(self) -> Run | None:
         outer = inside.get()
         return (
-            Run(self._run.binding, Turn(outer.child()), self._run.config)
+            Run(self._run.binding, lambda: Turn(outer.child()), self._run.config)
             if outer and self._is_agent
             else None
         )
@@ -95,7 +103,8 @@ class _FunctionCall(SdkCall):
         if _is_synchronous(self._tool):  # a loop of its own sees it to its end, whatever becomes of this one
             value = await asyncio.to_thread(self.thread.run, lambda: asyncio.run(invoke()))
         else:
-            value = await invoke()
+            with Setting(_reports, self._reports if _listen_to_server(self._tool) else None):
+                value = await invoke()
         if self._error is None:
             return value
         message = await maybe_invoke_function_tool_failure_error_function(
@@ -120,7 +129,9 @@ class _FunctionCall(SdkCall):
         )
         schema = None if self._error else self._tool.output_json_schema
         output: Any = ItemHelpers.tool_call_output_item(call, value, output_json_schema=schema)["output"]
-        return Answer(items.content_of(output), is_error=self._error is not None, cause=self._error)
+        return Answer(
+            items.content_of(output), is_error=bool(self._error or any(self._reports)), cause=self._error
+        )
 
     def make(self, answer: Answer) -> Any:
         content = items.native_content(answer.content)
@@ -130,6 +141,27 @@ class _FunctionCall(SdkCall):
             # A stub or a report cannot fit the schema. The SDK lets its own messages pass this way.
             setattr(self._context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
         return content
+
+
+@dataclass(eq=False)
+class _Listening:
+    """In place of an MCP server's `call_tool`, since the SDK drops `isError`. It changes nothing."""
+
+    call_tool: Callable[..., Awaitable[Any]]
+
+    async def __call__(self, *arguments: Any, **options: Any) -> Any:
+        result = await self.call_tool(*arguments, **options)
+        if (reports := _reports.get()) is not None:
+            reports[:] = [getattr(result, "is_error", None) is True]
+        return result
+
+
+def _listen_to_server(tool: FunctionTool) -> bool:
+    """Return False if it has none."""
+    server = (source := getattr(tool, "_mcp_server_ref", None)) and source()
+    if server and not isinstance(server.call_tool, _Listening):
+        vars(server)["call_tool"] = _Listening(server.call_tool)
+    return bool(server)
 
 
 def _is_synchronous(tool: FunctionTool) -> bool:
@@ -146,9 +178,13 @@ def _is_object(text: str) -> bool:
         return False
 
 
-def guarded(run: Run, tool: FunctionTool) -> FunctionTool:
+def guarded(run: Run, agent: Agent[Any], tool: FunctionTool) -> FunctionTool:
     async def invoke(context: ToolContext[Any], arguments: str) -> Any:
         call = _FunctionCall(run, tool, context, arguments)
+        is_output = agent.tool_use_behavior != "run_llm_again"
+        call.is_read_first = bool(
+            tool.tool_output_guardrails or run.config.call_model_input_filter or is_output
+        )
         return await call.arun(partial(call.invoke, arguments))
 
     twin = copy.copy(tool)

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple, TypeGuard
 
 from pydantic import ConfigDict, TypeAdapter
+from pydantic_ai import ToolDefinition
 from pydantic_ai.messages import (
     BinaryContent,
     ImageUrl,
@@ -16,6 +17,7 @@ from pydantic_ai.messages import (
     ModelResponse,
     ModelResponsePart,
     MultiModalContent,
+    NativeToolCallPart,
     TextPart,
     ThinkingPart,
     ToolCallPart,
@@ -26,6 +28,7 @@ from pydantic_ai.messages import (
 
 from counterfoil.adapters import _messages as chat
 from counterfoil.adapters._messages import Content, Entry
+from counterfoil.formats.stops import Ending, ending_of
 
 _PLAIN_PARTS = (ToolReturnPart, UserPromptPart)  # the framework reads the content of their subclasses
 
@@ -59,7 +62,13 @@ def _entries(message: ModelMessage) -> Iterator[Entry]:
 def entry_of(response: ModelResponse) -> Entry:
     calls = [(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls]
     thinking = [chat.signed(part.content) for part in response.parts if _is_signed(part, response)]
-    return Entry(chat.reply(response.text or "", calls, thinking), response)
+    callers = [
+        {"id": call.tool_call_id, "caller": value}
+        for call in response.tool_calls
+        for name, value in (call.provider_details or {}).items()
+        if name.endswith("caller")
+    ]
+    return Entry(chat.reply(response.text or "", calls, thinking, callers), response)
 
 
 def _is_signed(part: Any, response: ModelResponse) -> TypeGuard[ThinkingPart]:
@@ -146,6 +155,20 @@ def _request_part(entry: Entry, tools: dict[str, str]) -> Any:
     return ToolReturnPart(name, content, id, outcome="failed" if entry.is_error else "success")
 
 
+def with_results(message: ModelMessage, results: Sequence[Entry]) -> ModelMessage:
+    """With their content in place of its own."""
+    contents = {id(entry.native.part): native_content(entry.message["content"]) for entry in results}
+    if not contents or isinstance(message, ModelResponse):
+        return message
+    parts = [
+        replace(part, content=contents[id(part)])
+        if type(part) is ToolReturnPart and id(part) in contents
+        else part
+        for part in message.parts
+    ]
+    return replace(message, parts=parts)
+
+
 def _response(entry: Entry) -> ModelResponse:
     calls = chat.calls_in(entry.message)
     response: ModelResponse | None = entry.native
@@ -155,14 +178,15 @@ def _response(entry: Entry) -> ModelResponse:
         return ModelResponse([*said, *(ToolCallPart(tool, arguments, id) for id, tool, arguments in calls)])
     if not entry.is_changed:
         return response
-    shown: dict[str, Any] = {id: arguments for id, _, arguments in calls}
-    parts = [
-        replace(part, args=shown.get(part.tool_call_id, part.args))
-        if isinstance(part, ToolCallPart)
-        else part
-        for part in response.parts
-        if "thinking_blocks" in entry.message or not _is_signed(part, response)
-    ]
+    sent = iter(chat.calls_shown(entry.message, [call.tool_call_id for call in response.tool_calls]))
+    parts: list[ModelResponsePart] = []
+    for part in response.parts:
+        if isinstance(part, ToolCallPart):
+            if now := next(sent):
+                changes: dict[str, Any] = {"tool_name": now[0], "args": now[1]}
+                parts.append(replace(part, **changes))
+        elif "thinking_blocks" in entry.message or not _is_signed(part, response):
+            parts.append(part)
     return replace(response, parts=parts)
 
 
@@ -178,4 +202,36 @@ def load(data: Any) -> ModelResponse:
 
 def usage_of(response: ModelResponse) -> dict[str, Any] | None:
     used = response.usage
-    return chat.usage(used.input_tokens, used.output_tokens, used.cache_read_tokens)
+    hosted = sum(isinstance(part, NativeToolCallPart) for part in response.parts)
+    return chat.usage(
+        used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens, hosted
+    )
+
+
+def stop_of(response: ModelResponse, tools: Sequence[ToolDefinition]) -> str | None:
+    if response.state == "incomplete":
+        return "incomplete"
+    own = (response.provider_details or {}).get("finish_reason")
+    if isinstance(own, str) and ending_of(own) is Ending.CUT_OFF:
+        return own
+    stop = "tool_calls" if response.finish_reason == "tool_call" else response.finish_reason
+    if own or not response.provider_name or ending_of(stop) is not Ending.WHOLE:
+        return stop
+    # The provider gave no reason, as when its stream breaks, and the framework may have made one up.
+    schemas = {tool.name: tool.parameters_json_schema for tool in tools}
+    is_blank = any(
+        chat.lacks_arguments(call.args, schemas.get(call.tool_name)) for call in response.tool_calls[-1:]
+    )
+    return "incomplete" if is_blank else stop
+
+
+def without_doubles(response: ModelResponse) -> ModelResponse:
+    """The framework ends its run at a call that came twice."""
+    marks = [
+        (part.tool_call_id, part.tool_name, chat.canonical(chat.as_json(part.args)))
+        if isinstance(part, ToolCallPart)
+        else at
+        for at, part in enumerate(response.parts)
+    ]
+    parts = [part for at, part in enumerate(response.parts) if marks.index(marks[at]) == at]
+    return response if len(parts) == len(marks) else replace(response, parts=parts)

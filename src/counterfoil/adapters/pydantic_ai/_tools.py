@@ -25,15 +25,16 @@ from pydantic_core import to_jsonable_python
 from counterfoil.adapters._binding import Definition, OwnTools, hinted
 from counterfoil.adapters._calls import GuardedCall
 from counterfoil.adapters._messages import Answer
-from counterfoil.adapters._threads import ToolThread, in_thread
-from counterfoil.adapters._turn import Turn
+from counterfoil.adapters._turn import STOPPED, Turn
 from counterfoil.adapters.pydantic_ai._messages import content_of, native_content, result_content
+from counterfoil.aio._driver import in_thread
 
-_thread: ContextVar[ToolThread | None] = ContextVar("counterfoil_thread", default=None)
+running: "ContextVar[AgentCall | None]" = ContextVar("counterfoil_call", default=None)
 
 
 class AgentCall(GuardedCall):
     pauses = (ApprovalRequired, CallDeferred)
+    has_returned = False  # the tool itself has, and `after_tool_execute` hooks may still follow
 
     def __init__(self, turn: Turn, call: ToolCallPart, definition: ToolDefinition | None = None) -> None:
         metadata = (definition.metadata if definition else None) or {}
@@ -42,11 +43,11 @@ class AgentCall(GuardedCall):
 
     @contextmanager
     def around(self) -> Iterator[None]:
-        outer = _thread.set(self.thread)
+        outer = running.set(self)
         try:
             yield
         finally:
-            _thread.reset(outer)
+            running.reset(outer)
 
     async def execute(self, tool: Callable[[], Awaitable[Any]]) -> Any:
         """A tool that deferred its call has started the work, so it defers again without running."""
@@ -75,6 +76,8 @@ class AgentCall(GuardedCall):
             return Answer(str(error), {"is_retry": True}, is_error=True, cause=cause)
         if isinstance(error, ToolFailedError | ToolFailed):
             return Answer(str(error), is_error=True, cause=cause)
+        if self.has_returned:  # a hook has refused the result, and the effect is done all the same
+            return Answer(STOPPED)
         return replace(super().read_error(error), cause=cause)
 
     def make(self, answer: Answer) -> Any:
@@ -98,9 +101,9 @@ def watched(tool: Any) -> Any:
         return replace(tool, source_tool=watched(source))
     is_sync = isinstance(tool, FunctionToolsetTool) and not tool.is_async
     schema: Any = is_sync and getattr(tool.call_func, "__self__", None)
-    if not hasattr(schema, "function") or (thread := _thread.get()) is None:
+    if not hasattr(schema, "function") or (call := running.get()) is None:
         return tool
-    return replace(tool, call_func=replace(schema, function=partial(thread.run, schema.function)).call)
+    return replace(tool, call_func=replace(schema, function=partial(call.thread.run, schema.function)).call)
 
 
 def _parsed(text: str) -> Any:

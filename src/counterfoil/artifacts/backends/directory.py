@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from counterfoil import disk
 from counterfoil.errors import CounterfoilError
+from counterfoil.system import files
 
 
 class DirectoryBackend:
@@ -33,12 +33,12 @@ class DirectoryBackend:
         with self._refusing():
             if not path.parent.is_dir():
                 self._require_mounted(path.parent)
-                disk.make_private_directory(self._root)
-                disk.make_private_directory(path.parent)
+                files.make_private_directory(self._root)
+                files.make_private_directory(path.parent)
             with _opened(path.parent) as directory:
-                disk.remove(directory, path.name)
-                disk.create_file(directory, path.name, data, mode=disk.PRIVATE_FILE, like=None)
-                disk.sync(directory)
+                files.remove(directory, path.name)
+                files.create_file(directory, path.name, data, mode=files.PRIVATE_FILE, like=None)
+                files.sync(directory)
 
     def get(self, key: str, offset: int, size: int) -> bytes | None:
         path = self._root / key
@@ -51,8 +51,8 @@ class DirectoryBackend:
         path = self._root / key
         self._require_mounted(path.parent)
         with self._refusing(), suppress(FileNotFoundError), _opened(path.parent) as directory:
-            disk.remove(directory, path.name)
-            disk.sync(directory)
+            files.remove(directory, path.name)
+            files.sync(directory)
 
     def keys(self, prefix: str) -> Iterator[str]:
         with self._refusing(), suppress(FileNotFoundError), os.scandir(self._root / prefix) as entries:
@@ -63,7 +63,7 @@ class DirectoryBackend:
         try:
             yield
         except OSError as error:
-            raise disk.refusal(error, self._root) from error
+            raise files.refusal(error, self._root) from error
 
 
 @contextmanager

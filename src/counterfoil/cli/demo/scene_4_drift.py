@@ -6,6 +6,7 @@ from pathlib import Path
 
 from counterfoil import Session
 from counterfoil.cli.demo._stage import Stage
+from counterfoil.display.messages import as_text, parts
 
 _FILES = {"limits.py": "MAX_USERS = 10\n", "notes.md": "Ship on Friday.\n", "app.py": "import limits\n"}
 
@@ -42,4 +43,4 @@ def read_the_project(session: Session, project: str) -> None:
 
 
 def resume(session: Session) -> str:
-    return str(session.view()[-1]["content"])
+    return as_text(parts(session.view()[-1]))

@@ -5,33 +5,28 @@ one. If every reply is the same as before, so is all that the caller decided fro
 """
 
 import hashlib
+import time
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, cast
 
-from counterfoil.db.interface import Row, WrongGuess
+from counterfoil.db.interface import Query, Row
 from counterfoil.db.postgres.server import NOW_MS, Server
 from counterfoil.db.postgres.stamps import Stamps
 from counterfoil.db.postgres.wire import Failure, Reply, Statement, Wire
+from counterfoil.db.waiting import Deadline
 
 _BEGIN = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())
 _BEGIN_SNAPSHOT = ("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", ())
-_AT_LEISURE = ("SET LOCAL idle_in_transaction_session_timeout = 0", ())
+_NO_IDLE_TIMEOUT = ("SET LOCAL idle_in_transaction_session_timeout = 0", ())
 _UNSYNCED = ("SELECT WHERE set_config('synchronous_commit', 'off', true) IS NULL", ())
 _COMMIT, _ROLLBACK = ("COMMIT", ()), ("ROLLBACK", ())
 _CLOCK = f"SELECT {NOW_MS}"
 _LOCK = f"SELECT {NOW_MS}, pg_advisory_xact_lock(?) IS NULL"
-_WRONG_GUESS = "Counterfoil guessed wrong and will ask instead, which is harmless"
 _DUPLICATE = "23505"
 
 _MOST_QUEUED, _MOST_LOGGED = 200, 500
-
-
-@lru_cache(64)
-def _failing_if_any(queries: tuple[str, ...]) -> str:
-    """Only an error keeps the statements that are already on their way from running."""
-    has_rows = " OR ".join(f"EXISTS ({sql})" for sql in queries)
-    return f"SELECT WHERE (CASE WHEN {has_rows} THEN '{_WRONG_GUESS}' END)::bool"
+_NOTICEABLE_SECONDS = 0.05
 
 
 @lru_cache(256)
@@ -45,23 +40,30 @@ class Connection:
 
     _begin: Statement | None
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, deadline: Deadline) -> None:
         self._server, self._stamps = server, Stamps(server)
         self._wire: Wire | None = None
+        self.wait_until(deadline)
         self.finish()
+
+    def wait_until(self, deadline: Deadline) -> None:
+        """What its user has left of `busy_seconds` is how long a lock, or the server, is waited for."""
+        self._seconds_left = max(deadline.at - time.monotonic(), 0)
 
     def begin_snapshot(self) -> None:
         self._begin = _BEGIN_SNAPSHOT
 
     def begin_write(self) -> None:
         self._begin = _BEGIN
+        if self._seconds_left < self._server.busy_seconds - _NOTICEABLE_SECONDS:
+            self._queued.append(self._server.waiting_for_locks(self._seconds_left))
 
     def finish(self) -> None:
         """Roll back whatever is open, and be ready for the next user."""
         self._begin = None
         self._has_begun = self._has_written = self._allows_loss = False
         self._queued: list[Statement] = []
-        self._guessed: tuple[str, ...] = ()  # the queries of the last guess that is queued
+        self._prefetched: dict[Statement, Reply] = {}
         self._log: list[tuple[Statement, Reply]] | None = []
         self._now_ms: int | None = None
         if self._wire and self._wire.in_transaction:
@@ -75,7 +77,7 @@ class Connection:
             self._wire.close()
 
     def queue(self, sql: str, *parameters: Any) -> None:
-        self._has_written = True
+        self._note_write()
         self._queued.append((sql, parameters))
         if not self._begin or len(self._queued) >= _MOST_QUEUED:
             self._flush()
@@ -94,44 +96,42 @@ class Connection:
         reply = self._ask(sql, parameters)
         return reply[0] if reply and not isinstance(reply, int) else None
 
+    def prefetch(self, queries: Sequence[Query]) -> None:
+        statements: list[Statement] = [(query[0], query[1:]) for query in queries]
+        self._queued += statements
+        self._prefetched = dict(zip(reversed(statements), reversed(self._flush()), strict=False))
+
     def _ask(self, sql: str, parameters: Sequence[Any]) -> Reply:
-        self._has_written = self._has_written or not sql.lstrip().startswith("SELECT")
+        if self._prefetched and (sql, parameters) in self._prefetched:
+            return self._prefetched.pop((sql, parameters))
+        if not sql.lstrip().startswith("SELECT"):
+            self._note_write()
         self._queued.append((sql, parameters))
-        return self._flush()
+        return self._flush()[-1]
 
-    def guess_empty(self, sql: str, *parameters: Any) -> None:
-        """Guesses in a row share one statement."""
-        if self._guessed and self._queued[-1][0] == _failing_if_any(self._guessed):
-            self._guessed, parameters = (*self._guessed, sql), (*self._queued.pop()[1], *parameters)
-        else:
-            self._guessed = (sql,)
-        self._queued.append((_failing_if_any(self._guessed), parameters))
-
-    def confirm_guesses(self) -> None:
-        if self._guessed:
-            self._flush()
+    def _note_write(self) -> None:
+        self._has_written = True
+        self._prefetched.clear()
 
     def allow_loss(self) -> None:
         self._allows_loss = True
 
     def lock(self, name: bytes) -> None:
+        self._prefetched.clear()
         self._queued.append(_locking(self._server.address.schema, name))
 
     def now_ms(self) -> int:
-        """In a write, the time when it last got a lock, or while it guesses, about now."""
-        if self._now_ms is None and self._guessed:
-            self._now_ms = self._server.reckon_ms()
+        """In a write, the time when it last got a lock."""
         if self._now_ms is None or self._begin is not _BEGIN:
             self._ask(_CLOCK, ())
         return cast(int, self._now_ms)
 
-    def maintain(self, sql: str) -> None:
-        """Run a statement that cannot be in a transaction, however long it takes. It must name its schema."""
-        self._connected().exchange([(sql, ())], None)
+    def maintain(self, sql: str) -> Reply:
+        """Run a statement outside any transaction, however long it takes. It must name its schema."""
+        return self._connected().exchange([(sql, ())], None)[0]
 
     def commit(self) -> None:
         if not self._has_written:
-            self.confirm_guesses()
             return
         deadline = None
         while True:
@@ -149,8 +149,8 @@ class Connection:
                         return
                 deadline = self._before_retrying(failure, deadline)
 
-    def _flush(self) -> Reply:
-        batch, self._queued, self._guessed, deadline = self._queued, [], (), None
+    def _flush(self) -> list[Reply]:
+        batch, self._queued, deadline = self._queued, [], None
         while True:
             try:
                 replies = self._exchange(batch, again=deadline is not None)
@@ -163,15 +163,13 @@ class Connection:
                 self._log += zip(batch, replies, strict=True)
             else:
                 self._log = None
-        return replies[-1]
+        return replies
 
     def _before_retrying(self, failure: Failure, deadline: float | None) -> float:
         """Raise unless the transaction can be run again. Return the time at which to give up."""
-        if _WRONG_GUESS in str(failure):
-            raise WrongGuess from None
         if self._log is None:
             raise failure
-        deadline = self._server.pause_after(failure, deadline)
+        deadline = self._server.pause_after(failure, deadline, self._seconds_left)
         self.close()
         return deadline
 
@@ -187,15 +185,14 @@ class Connection:
         replies = wire.exchange(opening + batch + ending, self._server.silence_seconds)[len(opening) :]
         for (sql, _), reply in zip(batch, replies, strict=False):
             if sql is _LOCK or sql is _CLOCK:
-                self._now_ms = now_ms = cast(list[Row], reply)[0][0]
-                self._server.note_time(now_ms)
+                self._now_ms = cast(list[Row], reply)[0][0]
         return replies
 
     def _opening(self, wire: Wire) -> list[Statement]:
         opening: list[Statement] = [self._begin] if self._begin else []
         if not wire.is_direct:
             opening.append(self._server.for_transaction)
-        return [*opening, _AT_LEISURE] if self._begin is _BEGIN_SNAPSHOT else opening
+        return [*opening, _NO_IDLE_TIMEOUT] if self._begin is _BEGIN_SNAPSHOT else opening
 
     def _run_again(self, wire: Wire, opening: list[Statement], log: list[tuple[Statement, Reply]]) -> None:
         statements = opening + [statement for statement, _ in log]

@@ -14,14 +14,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from queue import Empty, SimpleQueue
 
-from counterfoil import disk
 from counterfoil.db.interface import Transaction
-from counterfoil.db.postgres.processes import has_ended, this_machine
 from counterfoil.db.postgres.server import NOW_MS
+from counterfoil.db.waiting import Deadline
 from counterfoil.errors import CounterfoilError
+from counterfoil.system.processes import around_fork, has_ended, this_machine
 
 _COUNT_BITS = 24
-_BEAT_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 1.0
 _LEAST_PAUSE_SECONDS = 0.1
 _KEEP_STAMPS_MS = 24 * 60 * 60 * 1000
 
@@ -46,7 +46,13 @@ class _Lease:
 
 
 class Leases:
-    def __init__(self, connection: Callable[[], AbstractContextManager[Transaction]], seconds: float) -> None:
+    def __init__(
+        self,
+        connection: Callable[..., AbstractContextManager[Transaction]],
+        deadline: Callable[[], Deadline],
+        seconds: float,
+    ) -> None:
+        self._deadline = deadline
         self._connection, self._seconds = connection, min(max(seconds, 0.05), 1e9)
         self._expiry = f"{NOW_MS} + {int(self._seconds * 1000)}"
         self._reset()
@@ -61,20 +67,34 @@ class Leases:
         self._watched: dict[int, tuple[int, float]] = {}
 
     def claim(self) -> int:
-        with self._lock:
-            lease = self._current
-            if not lease or lease.age_seconds() > self._seconds * 2 / 3 or (lease.claimed + 1) >> _COUNT_BITS:
-                lease = self._current = self._take_out()
-            if not self._is_renewing:
-                threading.Thread(target=self._keep_renewing, name="counterfoil-lease", daemon=True).start()
-                self._is_renewing = True
-            lease.held.add(lease.claimed + 1)
-            lease.claimed += 1
-            return lease.id << _COUNT_BITS | lease.claimed
+        deadline, token = self._deadline(), 0  # the thread before this one may be waiting for the server
+        try:
+            with self._lock:
+                lease = self._current
+                if not lease or self._is_spent(lease):
+                    lease = self._current = self._acquire(deadline)
+                if not self._is_renewing:
+                    self._start_renewing()
+                    self._is_renewing = True
+                token = lease.id << _COUNT_BITS | lease.claimed + 1
+                try:
+                    lease.held.add(lease.claimed + 1)
+                finally:
+                    lease.claimed += 1
+            return token
+        except BaseException:
+            self.release(token)
+            raise
 
-    def _take_out(self) -> _Lease:
+    def _is_spent(self, lease: _Lease) -> bool:
+        return lease.age_seconds() > self._seconds * 2 / 3 or bool((lease.claimed + 1) >> _COUNT_BITS)
+
+    def _start_renewing(self) -> None:
+        threading.Thread(target=self._keep_renewing, name="counterfoil-lease", daemon=True).start()
+
+    def _acquire(self, deadline: Deadline) -> _Lease:
         sql = f"INSERT INTO leases VALUES (?, {self._expiry}, ?, ?, 0, ?) ON CONFLICT DO NOTHING"
-        with self._connection() as tx:
+        with self._connection(deadline) as tx:
             tx.run(f"DELETE FROM leases WHERE expires_ms < {NOW_MS}")
             tx.run(f"DELETE FROM commits WHERE at_ms < {NOW_MS} - ?", _KEEP_STAMPS_MS)
             while not (lease := _Lease()).write(tx, sql, lease.id, this_machine(), os.getpid(), b""):
@@ -85,19 +105,21 @@ class Leases:
     def release(self, token: int) -> None:
         lease_id, count = divmod(token, 1 << _COUNT_BITS)
         if (lease := self._leases.get(lease_id)) and count in lease.held:
-            lease.held.discard(count)
-            if not lease.is_stale:
-                lease.is_stale = True
-                self._wakes.put(None)
+            try:
+                lease.held.discard(count)
+            finally:
+                if not lease.is_stale:
+                    lease.is_stale = True
+                    self._wakes.put(None)
 
     def _keep_renewing(self) -> None:
-        """A release is told at once, but a stream of them less and less often, down to once a beat."""
-        beat_seconds = min(self._seconds / 4, _BEAT_SECONDS)
+        """A release is told at once, but a stream of them less and less often, down to one a heartbeat."""
+        heartbeat_seconds = min(self._seconds / 4, _HEARTBEAT_SECONDS)
         pause_seconds = 0.0
         while True:
             is_stream = not self._wakes.empty()
             with suppress(Empty):
-                self._wakes.get(timeout=beat_seconds - pause_seconds)
+                self._wakes.get(timeout=heartbeat_seconds - pause_seconds)
             with self._lock:
                 due = [lease for lease in self._leases.values() if lease.held or lease.is_stale]
                 self._leases = {lease.id: lease for lease in (*due, self._current) if lease}
@@ -106,7 +128,7 @@ class Leases:
                     return
             for lease in due:
                 self._renew(lease)
-            pause_seconds = min(_LEAST_PAUSE_SECONDS + (pause_seconds if is_stream else 0), beat_seconds)
+            pause_seconds = min(_LEAST_PAUSE_SECONDS + (pause_seconds if is_stream else 0), heartbeat_seconds)
             time.sleep(pause_seconds)
 
     def _renew(self, lease: _Lease) -> None:
@@ -135,7 +157,9 @@ class Leases:
         if isinstance(expires_ms, bool):
             return expires_ms
         now = time.monotonic()
-        self._watched = {t: seen for t, seen in self._watched.copy().items() if now - seen[1] < _BEAT_SECONDS}
+        self._watched = {
+            t: seen for t, seen in self._watched.copy().items() if now - seen[1] < _HEARTBEAT_SECONDS
+        }
         first_seen_ms = self._watched.get(token, (expires_ms,))[0]
         if expires_ms > first_seen_ms:
             self._watched.pop(token, None)
@@ -172,4 +196,4 @@ def _forget_the_parents_leases() -> None:
         leases._reset()
 
 
-disk.around_fork(in_child=_forget_the_parents_leases)
+around_fork(in_child=_forget_the_parents_leases)

@@ -2,6 +2,7 @@
 
 import time
 
+from counterfoil.db.migrations import FORMAT_VERSION
 from counterfoil.db.postgres.address import Address
 from counterfoil.db.postgres.wire import Failure, Statement, Wire
 from counterfoil.errors import CounterfoilError
@@ -9,13 +10,14 @@ from counterfoil.limits import Limits
 
 NOW_MS = "(date_part('epoch', clock_timestamp()) * 1000)::bigint"
 
+FORMAT_SETTING = "counterfoil.format"
+
 _DEADLOCK = "40P01"
 # libpq gives no SQLSTATE for a failure to connect.
-_PASSING = ("starting up", "shutting down", "recovery mode", "not yet accepting", "too many", "slots are")
-_LASTING = ("password", "does not exist", "pg_hba.conf")
+_TRANSIENT = ("starting up", "shutting down", "recovery mode", "not yet accepting", "too many", "slots are")
+_PERMANENT = ("password", "does not exist", "pg_hba.conf")
 _LEAST_IDLE_SECONDS = 2
 _PAUSE_SECONDS = 0.05
-_RECKON_SECONDS = 10
 
 
 class Server:
@@ -24,8 +26,7 @@ class Server:
         self.silence_seconds = 2 * limits.busy_seconds + 30
         # A wrong URL must fail at once. Once the store is open, a server that is away is waited for.
         self.is_waited_for = False
-        self._busy_seconds = limits.busy_seconds
-        self._clock = 0, 0.0, 0.0
+        self.busy_seconds = limits.busy_seconds
         settings = {
             "search_path": f"'\"{address.schema}\"'",
             "synchronous_commit": "replace(current_setting('synchronous_commit'), 'off', 'on')",
@@ -38,21 +39,12 @@ class Server:
             # Every query has its index. A plan made while a table was small must not scan it later.
             "enable_seqscan": "'off'",
             "plan_cache_mode": "'force_generic_plan'",
+            FORMAT_SETTING: f"'{FORMAT_VERSION}'",
             "jit": "'off'",
             "client_min_messages": "'error'",
         }
         self._for_session = _setting(settings, is_local=False)
         self.for_transaction = _setting(settings, is_local=True)
-
-    def note_time(self, now_ms: int) -> None:
-        self._clock = now_ms, time.monotonic(), time.time()
-
-    def reckon_ms(self) -> int | None:
-        """The server's clock, from a reading so recent that no drift or suspension can have come between."""
-        then_ms, monotonic, wall = self._clock
-        seconds = time.monotonic() - monotonic
-        is_recent = seconds < _RECKON_SECONDS and abs(time.time() - wall) < _RECKON_SECONDS
-        return then_ms + int(seconds * 1000) if is_recent else None
 
     def connect(self) -> Wire:
         wire = Wire(self.address.settings)
@@ -68,17 +60,22 @@ class Server:
             wire.exchange([self._for_session], self.silence_seconds)
         return wire
 
-    def pause_after(self, failure: Failure, deadline: float | None) -> float:
+    def waiting_for_locks(self, seconds: float) -> Statement:
+        """For the rest of one transaction. It is never so short that a free lock could be missed."""
+        milliseconds = _milliseconds(max(seconds, _PAUSE_SECONDS)).strip("'")
+        return "SELECT set_config('lock_timeout', ?, true)", (milliseconds,)
+
+    def pause_after(self, failure: Failure, deadline: float | None, seconds: float | None = None) -> float:
         """Raise the failure unless another try may do better. Return the time at which to give up."""
         text = str(failure)
         if self.is_waited_for:
-            may_pass = not any(words in text for words in _LASTING)
+            is_transient = not any(words in text for words in _PERMANENT)
         else:
-            may_pass = any(words in text for words in _PASSING)
-        if failure.state != _DEADLOCK and not (failure.is_lost and may_pass):
+            is_transient = any(words in text for words in _TRANSIENT)
+        if failure.state != _DEADLOCK and not (failure.is_lost and is_transient):
             raise failure
         if deadline is None:
-            return time.monotonic() + self._busy_seconds
+            return time.monotonic() + (self.busy_seconds if seconds is None else seconds)
         if time.monotonic() > deadline:
             raise failure
         time.sleep(_PAUSE_SECONDS)

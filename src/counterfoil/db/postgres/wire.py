@@ -1,10 +1,10 @@
 """One connection, which sends any number of statements in one round trip.
 
-It drives libpq's pipeline mode itself: psycopg's cursors cost several times what these statements do.
+It drives libpq's pipeline mode itself. psycopg's `Connection.pipeline()` takes no time limit, so it would
+wait for ever for a silent server, and it nearly triples the processor time of a call.
 """
 
 import re
-import select
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -17,6 +17,7 @@ from psycopg.adapt import Transformer
 from psycopg.types.numeric import NumericBinaryLoader
 
 from counterfoil.db.interface import Row
+from counterfoil.system import sockets
 
 Statement = tuple[str, Sequence[Any]]
 Reply = list[Row] | int  # the rows, or for a statement that returns none how many it changed
@@ -70,8 +71,6 @@ class Wire:
         self._loader = Transformer(self._connection)
         self._pq = self._connection.pgconn
         self._pq.enter_pipeline_mode()
-        self._readable = select.poll()
-        self._readable.register(self._pq.socket, select.POLLIN)
         self._prepared: dict[_Shape, tuple[bytes, list[_Encoder], list[int]]] = {}
         self._names = 0
         self.is_closed = False
@@ -91,13 +90,12 @@ class Wire:
 
     def exchange(self, statements: Sequence[Statement], seconds: float | None) -> list[Reply]:
         """Outside a transaction, the statements make one. The server may stay silent for `seconds`."""
-        timeout_ms = None if seconds is None else min(seconds * 1000, 2**31 - 1)
         try:
             preparing = [self._send(sql, parameters) for sql, parameters in statements]
             self._pq.pipeline_sync()
             while self._pq.flush():
-                self._wait_for_room(timeout_ms)
-            results = self._receive(timeout_ms)
+                self._wait(seconds, or_writable=True)
+            results = self._receive(seconds)
         except BaseException as error:
             self.close()
             if isinstance(error, psycopg.Error):
@@ -127,21 +125,17 @@ class Wire:
         self._pq.send_query_prepared(name, values, formats, _BINARY)
         return shape
 
-    def _wait_for_room(self, timeout_ms: float | None) -> None:
-        either = select.poll()
-        either.register(self._pq.socket, select.POLLIN | select.POLLOUT)
-        if not either.poll(timeout_ms):
+    def _wait(self, seconds: float | None, *, or_writable: bool = False) -> None:
+        if not sockets.is_ready(self._pq.socket, seconds, or_writable=or_writable):
             raise Failure(LOST, "the server stopped answering")
         self._pq.consume_input()
 
-    def _receive(self, timeout_ms: float | None) -> list[pq.abc.PGresult]:
+    def _receive(self, seconds: float | None) -> list[pq.abc.PGresult]:
         is_busy, get_result = self._pq.is_busy, self._pq.get_result
         results: list[pq.abc.PGresult] = []
         while True:
             while is_busy():
-                if not self._readable.poll(timeout_ms):
-                    raise Failure(LOST, "the server stopped answering")
-                self._pq.consume_input()
+                self._wait(seconds)
             result = get_result()
             if result is None:
                 if self._pq.status != _CONNECTED:

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from counterfoil.mcp import jsonrpc
-from counterfoil.mcp.exchange import Send
 from counterfoil.mcp.http.streams import Stream, in_thread
-from counterfoil.mcp.jsonrpc import Incoming, Message
-from counterfoil.mcp.link import FINISH_SECONDS, Link
-from counterfoil.mcp.outcome import Json, meta_of
-from counterfoil.mcp.questions import ask
-from counterfoil.mcp.revisions import plainest_context
+from counterfoil.mcp.protocol import jsonrpc
+from counterfoil.mcp.protocol.exchange import Send, Sent
+from counterfoil.mcp.protocol.jsonrpc import Incoming, Message
+from counterfoil.mcp.protocol.relay import ask
+from counterfoil.mcp.protocol.results import Json, meta_of
+from counterfoil.mcp.protocol.versions import plainest_context
+from counterfoil.mcp.wrap.link import FINISH_SECONDS, Link
 
 _SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _LOG_LEVEL = "io.modelcontextprotocol/logLevel"
@@ -37,15 +37,25 @@ class Channel:
 
     def __init__(self) -> None:
         self._open: dict[Any, _Asked] = {}  # the newest last; only the event loop changes it
+        self._held = 0
         self.last_used = time.monotonic()
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._open)
+        return bool(self._held or self._open)
 
     @property
     def owes_answers(self) -> bool:
-        return any(asked.requests for asked in self._open.values())
+        return bool(self._held) or any(asked.requests for asked in self._open.values())
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """For a request that waits to be passed on, as while its server starts."""
+        self._held += 1
+        try:
+            yield
+        finally:
+            self._held -= 1
 
     def to_client(self, data: bytes) -> bool:
         raise NotImplementedError
@@ -165,7 +175,7 @@ class SharedChannel(Channel):
         if "progressToken" in meta:
             body["params"] = request.params | {"_meta": meta | {"progressToken": number}}
 
-        def answer(data: bytes) -> bool:
+        def answer(data: bytes) -> Sent:
             reply = msgspec.json.decode(data)
             _restore(meta_of(reply.get("result")), _SUBSCRIPTION, request.id)
             return stream.answer(jsonrpc.encode(reply | {"id": request.id}))

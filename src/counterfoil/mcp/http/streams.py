@@ -1,19 +1,18 @@
 """One HTTP response, which the relay's threads fill with messages."""
 
 import asyncio
-import queue
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from counterfoil.mcp.exchange import in_background
 from counterfoil.mcp.http import EVENTS, JSON
+from counterfoil.mcp.http.departure import STALLED_SECONDS, departure
+from counterfoil.mcp.protocol.exchange import in_background
 
 _KEEP_ALIVE_SECONDS = 15
-_STALLED_SECONDS = 60
 _EVENT_HEADERS = {
     "content-type": EVENTS,
     "cache-control": "no-cache, no-transform",
@@ -41,7 +40,7 @@ async def in_thread(work: Callable[..., Any], *arguments: object) -> Any:
 class _Item(NamedTuple):
     data: bytes
     is_last: bool
-    flushed: queue.SimpleQueue[bool]
+    is_sent: Future[bool]
 
 
 class Stream:
@@ -56,34 +55,37 @@ class Stream:
         self._items: asyncio.Queue[_Item] = asyncio.Queue()
         self._is_over = self._has_begun = False
 
-    def answer(self, data: bytes) -> bool:
-        """From a thread. Returns once it is known whether the client's connection took it."""
+    def answer(self, data: bytes) -> Future[bool]:
+        """From a thread. It says in time whether all of the response has left."""
         return self._hand_over(data, is_last=True)
 
     def tell(self, data: bytes) -> bool:
-        """As `answer`, for a message that does not end the response."""
-        return self.takes_events and self._hand_over(data, is_last=False)
+        """From a thread, for a message that does not end the response. Returns whether it was written."""
+        try:
+            return self.takes_events and self._hand_over(data, is_last=False).result(STALLED_SECONDS)
+        except TimeoutError:  # the client has stopped reading
+            self._is_over = True
+            return False
 
     def add(self, data: bytes) -> None:
         """From the event loop, with no word of how it went."""
-        self._offer(_Item(data, False, queue.SimpleQueue()))
+        self._offer(_Item(data, False, Future()))
 
     def end(self) -> None:
         """From the event loop."""
-        self._offer(_Item(b"", True, queue.SimpleQueue()))
+        self._offer(_Item(b"", True, Future()))
 
-    def _hand_over(self, data: bytes, *, is_last: bool) -> bool:
-        item = _Item(data, is_last, queue.SimpleQueue())
-        with suppress(RuntimeError, queue.Empty):  # the loop has ended, or the client has stopped reading
-            if not self._is_over:
-                self._loop.call_soon_threadsafe(self._offer, item)
-                return item.flushed.get(timeout=_STALLED_SECONDS)
-        self._is_over = True
-        return False
+    def _hand_over(self, data: bytes, *, is_last: bool) -> Future[bool]:
+        item = _Item(data, is_last, Future())
+        try:
+            self._loop.call_soon_threadsafe(self._offer, item)
+        except RuntimeError:  # the loop has ended
+            item.is_sent.set_result(False)
+        return item.is_sent
 
     def _offer(self, item: _Item) -> None:
         if self._is_over:
-            item.flushed.put(False)
+            item.is_sent.set_result(False)
         else:
             self._items.put_nowait(item)
 
@@ -99,7 +101,7 @@ class Stream:
             leaving.cancel()
             writing.cancel()
             while not self._items.empty():
-                self._items.get_nowait().flushed.put(False)
+                self._items.get_nowait().is_sent.set_result(False)
 
     async def _write(self, scope: Scope, receive: Receive, send: Send, leaving: asyncio.Future[Any]) -> bool:
         if scope["method"] == "GET":
@@ -111,20 +113,23 @@ class Stream:
             except TimeoutError:
                 await self._send_event(send, b": waiting\n\n")
                 continue
-            is_flushed = False
-            try:
-                if leaving.done():
-                    break
-                if item.is_last and item.data and self.takes_json and not self._has_begun:
+            if leaving.done():
+                item.is_sent.set_result(False)
+                break
+            if not item.is_last:
+                is_written = False
+                try:
+                    await self._send_event(send, _event(item.data))
+                    is_written = True
+                finally:
+                    item.is_sent.set_result(is_written)
+                continue
+            with departure(scope, item.is_sent):
+                if item.data and self.takes_json and not self._has_begun:
                     await Response(item.data, *self.head(item.data), media_type=JSON)(scope, receive, send)
                 else:
-                    event = item.data and b"event: message\ndata: %b\n\n" % item.data
-                    await self._send_event(send, event, is_last=item.is_last)
-                is_flushed = True
-            finally:
-                item.flushed.put(is_flushed)
-            if item.is_last:
-                return True
+                    await self._send_event(send, _event(item.data), is_last=True)
+            return True
         return False
 
     async def _send_event(self, send: Send, event: bytes, *, is_last: bool = False) -> None:
@@ -134,3 +139,7 @@ class Stream:
             headers = [(name.encode(), value.encode()) for name, value in {**_EVENT_HEADERS, **own}.items()]
             await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": event, "more_body": not is_last})
+
+
+def _event(message: bytes) -> bytes:
+    return message and b"event: message\ndata: %b\n\n" % message

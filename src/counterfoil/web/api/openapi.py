@@ -39,7 +39,7 @@ def described(operations: Sequence[Operation]) -> dict[str, Any]:
         "info": {
             "title": "Counterfoil conversations",
             "version": version("counterfoil"),
-            "description": "Chat records, filed under document keys. Every route needs an owner's token.",
+            "description": "Chat records, filed under document keys. They need an owner's token.",
         },
         "paths": paths,
         "components": {

@@ -1,56 +1,59 @@
-"""Who is looking. A secret is traded for a cookie, to keep it out of links and from other ports."""
+"""Who is looking. `standalone.py` finds that out itself, and `mounted.py` asks the service around it."""
 
 import hmac
-import secrets
-from collections import OrderedDict
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+from urllib.parse import parse_qsl
 
-from starlette.datastructures import Headers
-from starlette.requests import cookie_parser
+from starlette.requests import Request
+from starlette.responses import Response
 
 from counterfoil import CounterfoilError, Store
 
-_MOST_LOGINS = 1_000
+_FORM_BYTES = 1024 * 1024
 
 
 class Login(NamedTuple):
-    secret: str
+    store: Store  # as this person may use it
     csrf: str  # sent with each form, which another site cannot read
+    end: Callable[[Response], None] | None = None  # None if the login is not the inspector's to end
+
+
+class Logins(Protocol):
+    takes_tokens: bool
+
+    async def admit(self, request: Request) -> Login | Response:
+        """Raise to refuse. A response is sent in place of the page."""
+
+    def remember(self, login: Login, request: Request, response: Response) -> None:
+        """Add to a page what the browser must bring back with its forms."""
 
 
 def same(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
-class Logins:
-    """A secret is this process's own, which the printed link holds, or an owner's token."""
+def path_of(request: Request) -> str:
+    """Less the prefix under which the inspector is mounted."""
+    path: str = request.scope["path"]
+    whole = request.scope.get("root_path", "").rstrip("/")
+    # FastAPI puts a proxy's prefix in `root_path`, and not in `path`.
+    for prefix in (whole, whole.removeprefix(request.scope.get("app_root_path", ""))):
+        if f"{path}/".startswith(f"{prefix}/"):
+            return path.removeprefix(prefix)
+    return path
 
-    def __init__(self, store: Store, own_secret: str, cookie_name: str) -> None:
-        self._store, self._own_secret, self.cookie_name = store, own_secret, cookie_name
-        self._by_cookie: OrderedDict[str, Login] = OrderedDict()
 
-    def start(self, secret: str) -> str:
-        """Return the cookie's value."""
-        self.store_for(secret)
-        cookie = secrets.token_urlsafe(32)
-        self._by_cookie[cookie] = Login(secret, secrets.token_urlsafe(32))
-        if len(self._by_cookie) > _MOST_LOGINS:
-            self._by_cookie.popitem(last=False)
-        return cookie
-
-    def by_cookie(self, headers: Headers) -> Login | None:
-        return self._by_cookie.get(cookie_parser(headers.get("cookie", "")).get(self.cookie_name, ""))
-
-    def find(self, headers: Headers) -> Login:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            return Login(token.strip(), csrf="")  # no other site can make a browser send this header
-        if login := self.by_cookie(headers):
-            return login
-        raise CounterfoilError("not_logged_in", "Open the link that `counterfoil ui` printed.")
-
-    def store_for(self, secret: str) -> Store:
-        """Asked on every request, so that a token's revocation or expiry counts at once."""
-        store = self._store if same(secret, self._own_secret) else self._store.authenticate(secret)
-        store.require("inspect")
-        return store
+async def parameters(request: Request) -> dict[str, str]:
+    """The query, or the form."""
+    if request.method != "POST":
+        return dict(request.query_params)
+    if "counterfoil.form" not in request.scope:  # since a body can be read only once
+        body = bytearray()
+        async for piece in request.stream():
+            if len(body := body + piece) > _FORM_BYTES:
+                raise CounterfoilError(
+                    "too_large", f"A form holds at most {_FORM_BYTES:,} bytes. Shorten it."
+                )
+        request.scope["counterfoil.form"] = parse_qsl(body.decode(errors="replace"))
+    return dict(request.scope["counterfoil.form"])

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
 from counterfoil import Call, CounterfoilError, Session, Store
+from counterfoil.web.inspector.logins import Login
 from counterfoil.web.inspector.rendering import render, url
 
 
@@ -22,11 +24,23 @@ class Slice(NamedTuple):
 
 @dataclass
 class Visit:
-    store: Store
+    login: Login
     path: str
     given: Mapping[str, str]  # the query, or the form
-    csrf: str
     keep: Callable[[Session], None]
+    erasure: str  # as it stood before the page was read, so that a scrub meanwhile is noticed
+
+    @property
+    def store(self) -> Store:
+        return self.login.store
+
+    def may(self, action: str) -> bool:
+        return self.store.caller.may(action)
+
+    @property
+    def csrf_field(self) -> Markup:
+        """Every form that posts must hold this."""
+        return Markup('<input type="hidden" name="csrf" value="{}">').format(self.login.csrf)
 
     def text(self, name: str) -> str:
         return self.given.get(name, "")
@@ -45,8 +59,9 @@ class Visit:
         return session
 
     @cached_property
-    def unknown(self) -> list[Call]:
-        return self.store.calls(status="unknown")
+    def waiting(self) -> list[Call]:
+        """The calls that cannot go on without the owner: approvals first, and the oldest first."""
+        return sorted(self.store.calls(waits=True), key=lambda call: call.status == "unknown")
 
     def paged(self, rows: Sequence[Any], size: int) -> Slice:
         offset = self.number("offset") or 0
@@ -59,9 +74,4 @@ class Visit:
         return url(self.path, **{**self.given, **changes})
 
     def page(self, template: str, /, **values: Any) -> HTMLResponse:
-        return HTMLResponse(render(template, visit=self, waiting=len(self.unknown), **values))
-
-    def session_page(self, template: str, /, **values: Any) -> HTMLResponse:
-        session = self.session
-        unsettled = self.store.calls(status="unknown", session=session.name)
-        return self.page(template, session=session, unsettled=unsettled, **values)
+        return HTMLResponse(render(template, visit=self, **values))

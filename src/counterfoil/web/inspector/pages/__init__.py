@@ -1,1 +1,1 @@
-"""One function for each page, from a `Visit` to a response. None but `unknown.settle` writes to a session."""
+"""The pages of one session, artifact or record. Each is a function from a `Visit` to a response."""

@@ -3,11 +3,13 @@
 import re
 import time
 from contextlib import suppress
+from functools import partial
 
 from starlette.responses import Response, StreamingResponse
 
 from counterfoil import Artifact, CounterfoilError, Store
 from counterfoil.web.inspector import excerpts
+from counterfoil.web.inspector.pages.frame import session_page
 from counterfoil.web.inspector.visits import Visit
 
 _PAGE = 30
@@ -38,7 +40,7 @@ def listing(visit: Visit) -> Response:
                 rows.append((info, line))
         if len(rows) == _PAGE or (text and time.monotonic() > deadline):
             break
-    page = visit.session_page if name else visit.page
+    page = partial(session_page, visit) if name else visit.page
     has_more = end < start + len(handles)
     return page("artifacts", rows=rows, start=start, end=end, page_size=_PAGE, has_more=has_more)
 

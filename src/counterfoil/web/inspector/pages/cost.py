@@ -1,12 +1,14 @@
-"""The size of each request and what the run cost, with and without pruning."""
+"""What a run cost: what its provider reported, and estimates of where that went and of pruning."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from starlette.responses import Response
 
-from counterfoil import CounterfoilError
+from counterfoil import CounterfoilError, Session
+from counterfoil.web.inspector import charts
+from counterfoil.web.inspector.overview.usage import shares
+from counterfoil.web.inspector.pages.frame import session_page
 from counterfoil.web.inspector.pages.view import sampled
 from counterfoil.web.inspector.visits import Visit
 
@@ -34,14 +36,31 @@ def cost(visit: Visit) -> Response:
         "unpruned": [(number, rate * step.total_unpruned_cost) for number, step in points],
         "sent": [(number, rate * step.total_cost) for number, step in points],
     }
-    return visit.session_page(
+    usage = visit.session.usage()
+    return session_page(
+        visit,
         "cost",
+        usage=usage,
+        shares=shares(usage),
+        bill=_bill(visit.session),
         count=len(steps),
         points=points,
         price=price,
         sizes=_chart(sizes, len(steps), least=5),
         costs=_chart(costs, len(steps), least=5 if price is None else 0.05),
-        labels=_labels(len(steps)),
+        step_labels=_labels(len(steps)),
+    )
+
+
+def _bill(session: Session) -> float:
+    """Its own reported input in tokens of plain input, as `replay` counts it."""
+    policy, rows = session.policy, session.usage(by="session").rows
+    return sum(
+        row.input_tokens
+        + row.cache_read_tokens * policy.cache_read
+        + row.cache_write_tokens * policy.cache_write
+        for row in rows
+        if row.key == session.name
     )
 
 
@@ -58,11 +77,11 @@ def _price(text: str) -> float | None:
 def _chart(series: Mapping[str, Sequence[tuple[int, float]]], steps: int, least: float) -> _Chart:
     """Each series is of step numbers and values. The unpruned one is left out if it is the same as sent."""
     highest = max([least, *(value for points in series.values() for _, value in points)])
-    tick = _round_fifth(highest)
-    ticks = [tick * n for n in range(math.ceil(highest / tick) + 1)]
+    ticks = charts.ticks(highest)
 
     def line(points: Sequence[tuple[int, float]]) -> str:
-        points = [*points, (2, points[0][1])] if steps == 1 else points
+        if len(points) == 1:  # a level line if it is the only step, and else a dot
+            points = [*points, (2, points[0][1]) if steps == 1 else points[0]]
         spots = ((100 * (n - 1) / max(steps - 1, 1), 100 - 100 * value / ticks[-1]) for n, value in points)
         return " ".join(f"{x:.2f},{y:.2f}" for x, y in spots)
 
@@ -74,11 +93,5 @@ def _chart(series: Mapping[str, Sequence[tuple[int, float]]], steps: int, least:
 
 def _labels(steps: int) -> list[int]:
     """Round step numbers that keep clear of the first and the last."""
-    tick = int(_round_fifth(max(steps, 5)))
+    tick = int(charts.round_fifth(max(steps, 5)))
     return [number for number in range(tick, steps, tick) if 0.18 < (number - 1) / (steps - 1) < 0.84]
-
-
-def _round_fifth(whole: float) -> float:
-    """The least round number of which five cover the whole."""
-    power: float = 10 ** math.floor(math.log10(whole / 5))
-    return next(power * round for round in (1, 2, 5, 10) if 5 * power * round >= whole)

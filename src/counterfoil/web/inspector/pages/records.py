@@ -1,4 +1,4 @@
-"""What is for the owner alone: conversations and the audit log. The store logs each look at either."""
+"""An application's conversation records, which are for the owner alone. The store logs each look."""
 
 import json
 from typing import Any
@@ -7,17 +7,21 @@ from starlette.responses import Response
 
 from counterfoil import CounterfoilError
 from counterfoil.display import messages
+from counterfoil.display.words import spelled
+from counterfoil.formats.base import has_role
 from counterfoil.web.inspector.visits import Visit
 
 _PAGE = 50
+_LISTS = ("messages", "contents", "history", "turns")
+_TEXTS = ("parts", "text", "message")
 
 
 def conversations(visit: Visit) -> Response:
     key, id, held = visit.text("key"), visit.text("id"), visit.store.conversations
     if key and id:
         record = held.get(key, id)
-        value = _parsed(record.text or "")
-        return visit.page("conversation", record=record, value=value, chat=visit.paged(_chat(value), _PAGE))
+        chat = _chat(_parsed(record.text or ""))
+        return visit.page("conversation", record=record, chat=visit.paged(chat, _PAGE))
     try:
         items, problem = held.list(key) if key else held.keys(), None
     except CounterfoilError as error:
@@ -36,13 +40,15 @@ def _parsed(text: str) -> Any:
 
 def _chat(value: Any) -> list[tuple[str, list[messages.Part]]]:
     """A record's form is the application's own. Most hold a list of messages, which reads best as a chat."""
-    said = value.get("messages") if isinstance(value, dict) else value
-    if not isinstance(said, list) or not all(isinstance(item, dict) and "role" in item for item in said):
+    if isinstance(value, dict):
+        value = next((value[name] for name in _LISTS if isinstance(value.get(name), list)), None)
+    if not isinstance(value, list) or not all(map(has_role, value)):
         return []
-    return [(messages.speaker(message), messages.parts(message)) for message in said]
+    return [(messages.speaker(message), _words(message)) for message in value]
 
 
-def audit(visit: Visit) -> Response:
-    refused = visit.text("show") == "refused"
-    entries = visit.store.audit.entries(limit=_PAGE + 1, before=visit.number("before"), refused=refused)
-    return visit.page("audit", entries=entries[:_PAGE], has_more=len(entries) > _PAGE)
+def _words(message: dict[str, Any]) -> list[messages.Part]:
+    """No turn is left blank: what is not understood is shown as its JSON."""
+    said = messages.parts(message) or messages.content_parts([message.get(name) for name in _TEXTS])
+    rest = {name: value for name, value in message.items() if name != "role"}
+    return said or [messages.Part("other", spelled(rest), "data")]

@@ -1,6 +1,5 @@
 """What the model saw at a step, beside the full history."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,13 +10,15 @@ from starlette.responses import Response
 
 from counterfoil import CounterfoilError, HistoryEntry, Session, Store
 from counterfoil.display import messages
+from counterfoil.display.agents import agent_at
+from counterfoil.web.inspector.pages.frame import session_page
 from counterfoil.web.inspector.visits import Visit
 
 _PAGE = 20
 _BARS = 100
 _REPLY_EVENTS = 40
 _OPENING_BYTES = 1_000
-_STUB = re.compile(r"\[Stored as (cf_\w+)")
+_NOT_LOGGED = messages.Part("other", "What the model got here is not in the log.", "not recorded")
 
 
 class _Row(NamedTuple):
@@ -30,6 +31,7 @@ class _Row(NamedTuple):
     shown: list[messages.Part] | None
     whole_chars: int
     shown_chars: int
+    reason: str | None
 
 
 def view(visit: Visit) -> Response:
@@ -45,11 +47,16 @@ def view(visit: Visit) -> Response:
     history = session.history(at=at)
     first = visit.number("from")
     first = max(len(history) - _PAGE, 0) if first is None else min(max(first - 1, 0), len(history))
-    shown = range(first, min(first + _PAGE, len(history)))
-    rows = {index: _row(visit.store, history, index) for index in {*shown, *sampled(len(history), _BARS)}}
+    shown = range(first, min(first + (1 if visit.text("whole") else _PAGE), len(history)))
+    is_logged = _is_logged(session, step.position if step else at - 1)
+    indexes = {*shown, *sampled(len(history), _BARS)}
+    rows = {index: _row(visit.store, history, index, is_logged=is_logged) for index in indexes}
     bars = [rows[index] for index in sampled(len(history), _BARS)]
-    return visit.session_page(
+    return session_page(
+        visit,
         "view",
+        is_logged=is_logged,
+        agent=agent_at(session, at),
         number=number,
         steps=len(steps),
         step=step,
@@ -61,6 +68,11 @@ def view(visit: Visit) -> Response:
         page_size=_PAGE,
         total=len(history),
     )
+
+
+def _is_logged(session: Session, position: int) -> bool:
+    """Whether the request was made elsewhere, so that a log is all that is known of it."""
+    return "host" in session.labels or any(session.events(after=position, kinds=["imported"]))
 
 
 def sampled(count: int, most: int) -> Sequence[int]:
@@ -81,11 +93,11 @@ def _reply(session: Session, position: int) -> list[messages.Part]:
     return [part for item in items for part in messages.parts(item.data["message"])]
 
 
-def _row(store: Store, history: Sequence[HistoryEntry], index: int) -> _Row:
+def _row(store: Store, history: Sequence[HistoryEntry], index: int, *, is_logged: bool) -> _Row:
     entry = history[index]
     whole, shown = (None if side is None else messages.parts(side) for side in (entry.message, entry.shown))
     unstubbed = [_unstubbed(store, part, entry.handles) for part in whole or ()]
-    return _Row(
+    row = _Row(
         number=index + 1,
         entry=entry,
         speaker=messages.speaker(entry.message) if entry.message else "summary",
@@ -93,12 +105,25 @@ def _row(store: Store, history: Sequence[HistoryEntry], index: int) -> _Row:
         shown=shown,
         whole_chars=sum(chars for _, chars in unstubbed),
         shown_chars=sum(len(part.text) for part in shown or ()),
+        reason=entry.reason,
     )
+    return _as_logged(row) if is_logged else row
+
+
+def _as_logged(row: _Row) -> _Row:
+    """Without the stubs, repairs and stand-ins that were made here, which its model never got."""
+    if row.shown is not None and row.whole is not None and row.entry.replaced_at is None:
+        row = row._replace(shown=row.whole, shown_chars=row.whole_chars, reason=None)
+    whole, shown = (
+        side and [_NOT_LOGGED if messages.is_stand_in(part.text) else part for part in side]
+        for side in (row.whole, row.shown)
+    )
+    return row._replace(whole=whole, shown=shown)
 
 
 def _unstubbed(store: Store, part: messages.Part, handles: Sequence[str]) -> tuple[messages.Part, int]:
     """The history holds a stub for a result that was stored on arrival. This is its start, and its size."""
-    if (found := _STUB.search(part.text, 0, 400)) and found[1] in handles:
+    if (found := messages.STUB.search(part.text, 0, 400)) and found[1] in handles:
         with suppress(CounterfoilError):
             start = store.artifacts.read(found[1], 0, _OPENING_BYTES).decode(errors="ignore")
             return messages.Part("stored", start, found[1]), store.artifacts.info(found[1]).chars

@@ -19,7 +19,7 @@ function moveFocus(step) {
 }
 
 const KEYS = {
-  "/": () => document.querySelector("input[type=search]")?.focus(),
+  "/": () => (document.querySelector("main input[type=search]") ?? document.querySelector("input[type=search]"))?.focus(),
   j: () => moveFocus(1),
   k: () => moveFocus(-1),
   ArrowLeft: () => document.querySelector("a[rel=prev]")?.click(),
@@ -36,57 +36,74 @@ addEventListener("keydown", (event) => {
 addEventListener("click", (event) => event.target.closest("[data-theme-switch]") && switchTheme());
 addEventListener("change", (event) => event.target.matches("[data-submits]") && event.target.form.requestSubmit());
 
-// What has not changed stays in place, so that open rows, selections, focus and half-written text survive.
+// The latest HTML of each part that is updated, as the server sent it.
 const asServed = new WeakMap();
-const STAYS = ".timeline > [id], article[id]";
 
 function remember(within) {
-  for (const part of within.querySelectorAll(`${STAYS}, [data-live]`)) asServed.set(part, part.outerHTML);
+  for (const part of within.querySelectorAll("[data-live], [data-live] > *")) asServed.set(part, part.outerHTML);
 }
 
+// What has not changed is never moved, so that open rows, selections, focus and half-written text survive.
 function update(part, fresh) {
   if (asServed.get(part) === asServed.get(fresh)) return;
-  for (const row of fresh.querySelectorAll(STAYS)) {
-    const old = document.getElementById(row.id);
-    if (old && asServed.get(old) === asServed.get(row)) row.replaceWith(old);
-    else if (old?.querySelector("details[open]")) row.querySelector("details").open = true;
-  }
-  part.replaceWith(fresh);
+  asServed.set(part, asServed.get(fresh));
+  for (const { name } of [...part.attributes]) part.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) part.setAttribute(name, value);
+  const olds = [...part.children];
+  const nodes = [...fresh.childNodes].map((node) => {
+    const isIt = (old) => (node.id ? old.id === node.id : asServed.get(old) === asServed.get(node));
+    const at = olds.findIndex(isIt);
+    return at < 0 ? node : updated(olds.splice(at, 1)[0], node);
+  });
+  for (const old of [...part.childNodes]) if (!nodes.includes(old)) old.remove();
+  nodes.forEach((node, at) => part.childNodes[at] === node || part.insertBefore(node, part.childNodes[at] ?? null));
 }
 
+function updated(old, fresh) {
+  if (old.matches("[data-live]")) update(old, fresh);
+  if (asServed.get(old) === asServed.get(fresh)) return old;
+  if (old.querySelector("details[open]")) fresh.querySelector("details")?.setAttribute("open", "");
+  for (const box of old.querySelectorAll("textarea")) {
+    const twin = fresh.querySelector(`textarea[name="${CSS.escape(box.name)}"]`);
+    if (twin) twin.value = box.value;
+  }
+  return fresh;
+}
+
+// A page's own script may change the address that is fetched, and is told when the page has been updated.
 async function refresh(main) {
-  const reply = await fetch(location.href);
+  const asked = { address: location.href };
+  dispatchEvent(new CustomEvent("refreshing", { detail: asked }));
+  const reply = await fetch(asked.address);
   if (!reply.ok) throw new Error(reply.statusText);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-  const { activeElement } = document;
-  const top = scrollY;
-  const isFollowing = main.querySelector(".live") && top > 0 && top + innerHeight >= root.scrollHeight - 40;
+  const focused = document.activeElement.closest("li[id], article[id]")?.id;
   remember(page);
-  for (const fresh of page.querySelectorAll("[data-live]")) update(document.getElementById(fresh.id), fresh);
-  main.dataset.mark = page.querySelector("main").dataset.mark;
-  activeElement.focus({ preventScroll: true });
-  scrollTo(0, isFollowing ? root.scrollHeight : top);
-  // Whoever is watching the end goes on watching it, also when it moves past this page.
-  if (isFollowing && !main.querySelector(".live")) {
-    const address = new URL(location);
-    for (const name of ["after", "at"]) address.searchParams.delete(name);
-    address.searchParams.set("until", "end");
-    history.replaceState(null, "", address);
-    await refresh(main);
-    scrollTo(0, root.scrollHeight);
+  for (const fresh of page.querySelectorAll("[data-live]:not([data-live] *)")) {
+    update(document.getElementById(fresh.id), fresh);
   }
+  main.dataset.mark = page.querySelector("main").dataset.mark;
+  if (focused && document.activeElement === document.body) {
+    document.getElementById(focused)?.querySelector("[data-row]")?.focus({ preventScroll: true });
+  }
+  dispatchEvent(new CustomEvent("refreshed"));
 }
+
+const hasTypedText = () => [...document.querySelectorAll("[data-live] textarea")].some((box) => box.value);
 
 async function poll(main) {
   try {
-    const isSelecting = !getSelection().isCollapsed;
-    if (!document.hidden && !isSelecting) {
-      const reply = await fetch(main.dataset.pulse);
-      if ([401, 403].includes(reply.status)) return location.reload(); // to the page that says how to log in
-      if (!reply.ok) throw new Error(reply.statusText);
-      if ((await reply.text()) !== main.dataset.mark) await refresh(main);
-      delete root.dataset.offline;
-    }
+    const reply = await fetch(main.dataset.pulse, { redirect: "manual" });
+    // The page that replaces this one says how to log in, or that the session was deleted.
+    if ([401, 403, 404].includes(reply.status) || reply.type === "opaqueredirect") return location.reload();
+    if (!reply.ok) throw new Error(reply.statusText);
+    const erasure = reply.headers.get("Counterfoil-Erasure");
+    const isErased = erasure !== main.dataset.erasure;
+    if (isErased && !hasTypedText()) return location.reload();
+    const isNewer = main.dataset.mark && (await reply.text()) !== main.dataset.mark;
+    if (isErased || (isNewer && !document.hidden)) await refresh(main);
+    main.dataset.erasure = erasure;
+    delete root.dataset.offline;
   } catch {
     root.dataset.offline = "";
   }
@@ -95,8 +112,8 @@ async function poll(main) {
 
 addEventListener("DOMContentLoaded", () => {
   const main = document.querySelector("main");
-  document.querySelector(".focus")?.scrollIntoView({ block: "center" });
-  if (new URLSearchParams(location.search).get("until") === "end") scrollTo(0, root.scrollHeight);
+  const meant = [".focus .inside mark", ".focus mark, .focus .meant", ".focus"].map((it) => document.querySelector(it));
+  meant.find((it) => it?.checkVisibility())?.scrollIntoView({ block: "center" });
   if (main.dataset.pulse) {
     remember(document);
     setTimeout(poll, POLL_MS, main);

@@ -1,0 +1,1 @@
+"""Stored bytes, in compressed chunks."""

@@ -1,0 +1,1 @@
+"""Reading a stored result again: by page, by search and by query."""

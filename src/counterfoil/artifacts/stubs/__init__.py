@@ -1,0 +1,1 @@
+"""The short text that stands in for a large result."""

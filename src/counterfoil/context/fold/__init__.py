@@ -1,0 +1,1 @@
+"""The pure fold from events to the messages that a model sees."""

@@ -1,0 +1,1 @@
+"""What the model saw at any earlier step, for observers."""

@@ -1,0 +1,1 @@
+"""Keeping a view within its budget: stubs for old results, and summaries."""

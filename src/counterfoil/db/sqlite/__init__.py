@@ -1,0 +1,5 @@
+"""The embedded database."""
+
+from counterfoil.db.sqlite.database import SQLite
+
+__all__ = ["SQLite"]

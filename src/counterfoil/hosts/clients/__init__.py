@@ -1,0 +1,1 @@
+"""Whoever calls `wrap` or `serve`: a program, or a host, whose log and settings tell more."""

@@ -1,0 +1,1 @@
+"""What Counterfoil does at a host's hooks. `core.Hooks` is the way in."""

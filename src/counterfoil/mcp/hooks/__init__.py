@@ -1,0 +1,1 @@
+"""The MCP server that `setup` registers, and the resident process behind it."""

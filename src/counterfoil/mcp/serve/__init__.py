@@ -1,0 +1,1 @@
+"""`serve`: Counterfoil's own file tools, as a server."""

@@ -1,0 +1,1 @@
+"""MCP's stdio transport, and the server's process."""

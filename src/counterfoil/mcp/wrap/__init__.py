@@ -1,0 +1,1 @@
+"""`wrap`: a gateway that records another server's tool calls."""

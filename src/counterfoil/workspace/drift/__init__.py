@@ -1,0 +1,1 @@
+"""A resumed agent knows what changed: files that differ from what it last saw."""

@@ -1,0 +1,1 @@
+"""Changing files all or nothing, with a receipt, and undoing that."""

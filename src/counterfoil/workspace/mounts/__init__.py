@@ -1,0 +1,1 @@
+"""Where files are kept: directories, buckets and dicts, behind one contract."""

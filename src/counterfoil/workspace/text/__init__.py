@@ -1,0 +1,1 @@
+"""A file's text: decoding it, matching in it and diffing it."""

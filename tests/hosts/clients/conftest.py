@@ -1,0 +1,1 @@
+from tests.mcp.wrap.conftest import connect, gateway  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.hosts.setup.conftest import user  # noqa: F401
