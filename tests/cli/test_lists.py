@@ -72,6 +72,7 @@ def test_sessions_show_their_host_project_and_title(store, location):
 def test_a_dot_is_the_projects_latest_session_and_never_a_child(store, location, tmp_path):
     (inside := tmp_path / "repo/src").mkdir(parents=True)
     (tmp_path / "repo/.git").mkdir()
+    (tmp_path / "repo/.git/HEAD").write_text("ref: refs/heads/main\n")
     assert "No session has been recorded" in cli("show", ".", store=location, cwd=inside, status=1).err
     here = {"project": str(inside.parent.resolve())}
     store.session("earlier", labels=here)

@@ -34,6 +34,11 @@ def test_a_released_store_reads_the_same_and_still_guards_its_calls(fixtures, ex
         assert store.check().problems == []
 
 
+def test_a_fixture_is_too_small_to_hold_files_of_the_machine_that_made_it(fixtures, tmp_path):
+    unpack(fixtures, tmp_path)
+    assert (tmp_path / "counterfoil.db").stat().st_size < 1_000_000
+
+
 def test_a_store_of_format_2_keeps_its_approvals_receipts_search_and_usage(tmp_path):
     unpack(FORMATS / "2", tmp_path)
     with counterfoil.open(tmp_path) as store:

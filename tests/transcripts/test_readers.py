@@ -189,7 +189,7 @@ def test_the_title_is_the_persons_first_request(store, read, content, title):
 
 
 def test_a_reply_keeps_its_id_its_model_and_its_last_count_of_tokens(store, read, home):
-    (home / "app/.git").mkdir(parents=True)
+    saved(home / "app/.git/HEAD", "ref: refs/heads/main")
     parts = [claude_reply("m1", text("On it.")), claude_reply("m1", use("a"), gitBranch="fix")]
     for part, output_tokens in zip(parts, (1, 90), strict=True):
         part["message"] |= {"model": "claude-x", "usage": {"input_tokens": 4, "output_tokens": output_tokens}}

@@ -80,6 +80,15 @@ def test_an_agent_that_moves_into_a_git_worktree_is_watched_there(host):
     assert receipts(host) == [(["made"], True)]
 
 
+@claude_code
+@pytest.mark.parametrize("leave", [Path.mkdir, Path.touch], ids=["directory", "file"])
+def test_an_empty_git_above_a_project_does_not_bring_its_neighbours_into_the_store(host, leave):
+    leave(host.root / ".git")
+    host.run("touch made ../neighbour")
+    assert receipts(host) == [(["made"], True)]
+    assert host.store.session(host.conversation).labels["project"] == str(host.project)
+
+
 def test_the_person_is_told_once_that_a_home_directory_is_not_watched_and_the_model_is_not(host, monkeypatch):
     monkeypatch.setenv("HOME", str(host.project))
     answers = []
