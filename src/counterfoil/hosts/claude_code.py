@@ -27,7 +27,7 @@ from counterfoil.hosts.clients.tool_rules import (
     texts,
 )
 from counterfoil.hosts.shell import command_action
-from counterfoil.system.projects import project_of
+from counterfoil.system.projects import repository_of
 from counterfoil.transcripts.effects import CLAUDE_CODE_TOOLS
 
 _COMMON = ("hook_event_name", "session_id", "agent_id", "transcript_path", "cwd")
@@ -161,7 +161,7 @@ def _tool_rules(process: HostProcess) -> ToolRules:
     usual = [
         state,
         *read(here, ".mcp.json"),
-        object_at(object_at(state, "projects"), project_of(here)),
+        object_at(object_at(state, "projects"), repository_of(here)),
     ]
     lists = [] if process.has_flag("--strict-mcp-config") else usual
     servers = merged([*lists, *read(here, *process.values_of("--mcp-config"))], "mcpServers")

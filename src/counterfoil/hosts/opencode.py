@@ -24,7 +24,7 @@ from counterfoil.hosts.clients.tool_rules import (
     read,
 )
 from counterfoil.hosts.shell import command_action, patch_action
-from counterfoil.system.projects import project_of
+from counterfoil.system.projects import repository_of
 from counterfoil.transcripts.effects import OPENCODE_TOOLS
 
 _COMMON = ("hook_event_name", "session_id", "parent_id", "cwd", "input")
@@ -109,7 +109,7 @@ def _answer(_: Payload, reply: Reply) -> Payload:
 
 def _tool_rules(process: HostProcess) -> ToolRules:
     here, own = Path(process.directory), process.place("XDG_CONFIG_HOME", ".config") / "opencode"
-    folders = own, Path(project_of(here)), here, here / ".opencode"
+    folders = own, Path(repository_of(here)), here, here / ".opencode"
     files = [folder / name for folder in folders for name in ("opencode.json", "opencode.jsonc")]
     layers = read(here, *files, process.environment.get("OPENCODE_CONFIG", ""))
     agent = (process.values_of("--agent") or ["build"])[0]

@@ -6,6 +6,12 @@ from pathlib import Path
 
 
 def project_of(directory: str | os.PathLike[str]) -> str:
+    """Its repository, unless that holds the home directory: dotfiles do not make all work one project."""
+    root, home = repository_of(directory), Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111
+    return os.path.realpath(directory) if home.is_relative_to(root) else root
+
+
+def repository_of(directory: str | os.PathLike[str]) -> str:
     """The root of its git repository or worktree, or else the directory itself, which need not exist."""
     start = Path(os.path.realpath(directory))
     return str(next((each for each in (start, *start.parents) if _is_repository(each / ".git")), start))

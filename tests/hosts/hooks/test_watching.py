@@ -1,3 +1,4 @@
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -85,6 +86,16 @@ def test_an_agent_that_moves_into_a_git_worktree_is_watched_there(host):
 def test_an_empty_git_above_a_project_does_not_bring_its_neighbours_into_the_store(host, leave):
     leave(host.root / ".git")
     host.run("touch made ../neighbour")
+    assert receipts(host) == [(["made"], True)]
+    assert host.store.session(host.conversation).labels["project"] == str(host.project)
+
+
+@claude_code
+def test_a_directory_in_a_home_that_is_a_repository_is_a_project_of_its_own(host, monkeypatch):
+    monkeypatch.setenv("HOME", str(host.root))
+    subprocess.run(["git", "init", "--quiet", host.root], check=True)
+    (host.root / ".gitignore").write_text("*\n")
+    host.run("mkdir src && touch src/made")
     assert receipts(host) == [(["made"], True)]
     assert host.store.session(host.conversation).labels["project"] == str(host.project)
 
