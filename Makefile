@@ -10,6 +10,9 @@ BENCHMARKS ?= steps growth resume calls telemetry queries wrap hosts watch histo
 # The tests sync very often and model power loss themselves, so they run in memory where there is room.
 IN_MEMORY := $(shell df -Pk /dev/shm 2>/dev/null | awk '$$4 + 0 > 8000000 { print "TMPDIR=/dev/shm" }')
 
+# Or each of the tests' thousands of processes would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo install hosts test test-lowest test-newest-hosts lint soak bench
 
 demo: $(VENV)/.core
@@ -22,7 +25,7 @@ hosts: install
 
 test: install $(NODE_MODULES) hosts
 	$(BIN)/python -m tests.support.programs
-	$(BIN)/python -m compileall -q src
+	@$(BIN)/pytest --collect-only >/dev/null || true  # compiles once what each worker imports; the run reports errors
 	$(IN_MEMORY) $(BIN)/pytest --numprocesses 4 --dist worksteal
 
 test-newest-hosts: export COUNTERFOIL_TEST_HOSTS = newest

@@ -28,6 +28,11 @@ def pytest_configure(config):
         )
 
 
+def pytest_collection_modifyitems(items):
+    """The real hosts' tests are the longest. Left to the end, one would run on while other workers idle."""
+    items.sort(key=lambda item: "hosts/real/" not in item.nodeid and "in_real_hosts" not in item.nodeid)
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection, in every forked child too, would walk all the frameworks' objects
 
