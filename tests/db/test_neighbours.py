@@ -16,6 +16,7 @@ import counterfoil
 from counterfoil import CounterfoilError, Limits
 from counterfoil.db.sqlite.connection import Connection
 from counterfoil.db.sqlite.locks import ConnectionLocks
+from counterfoil.system import store_files
 from tests.support.chat import user
 from tests.support.crashes import die, exit_status, forked, in_child
 from tests.support.neighbours import plain_sqlite, read_every_file
@@ -174,6 +175,24 @@ def test_a_reader_keeps_its_snapshot_after_the_files_are_read(store, session, lo
         read_every_file(location)
         plain_sqlite(location, "DELETE FROM events; PRAGMA wal_checkpoint(TRUNCATE)")
         assert tx.one("SELECT count(*) FROM events") == (2,)
+
+
+@pytest.mark.parametrize("may_write", [True, False])
+def test_the_log_does_not_start_over_while_a_new_connection_reads_the_schema(
+    session, location, monkeypatch, may_write
+):
+    connect, answers = Connection._connect, []
+
+    def connecting(connection, uri):
+        answers.append(plain_sqlite(location, "PRAGMA wal_checkpoint(TRUNCATE)"))
+        connect(connection, uri)
+
+    session.add(user("In the log."))
+    monkeypatch.setattr(store_files, "is_writable", lambda _: may_write)
+    monkeypatch.setattr(Connection, "_connect", connecting)
+    with counterfoil.open(location):
+        assert [answer.startswith("[(1,") for answer in answers] == [True]  # busy
+        assert plain_sqlite(location, "PRAGMA wal_checkpoint(TRUNCATE)") == "[(0, 0, 0)]"
 
 
 def test_workers_lose_nothing_while_their_threads_read_the_store_and_observers_come_and_go(

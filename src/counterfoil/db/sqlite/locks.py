@@ -67,7 +67,7 @@ class ConnectionLocks:
         return self._database.read_at(*_VERSIONS) == _OF_WAL_MODE
 
     def hold_open(self, deadline: Deadline, *, may_write: bool) -> None:
-        """Before SQLite first reads, so that no moment goes unguarded."""
+        """Before SQLite first reads, so that no moment goes unguarded. Reading the schema is a read too."""
         if not self.is_in_wal_mode:
             return
         _wait(partial(self._database.try_lock, *SHARED, shared=True), deadline)
@@ -75,13 +75,17 @@ class ConnectionLocks:
             store_files.make_like(Path(self._index_path), self._database.fileno())
             self._index = LockFile(Path(self._index_path))
             _wait(partial(_join, self._index), deadline)
+        else:
+            self._find_the_index()
+        self._start_reading(deadline)
 
     def after_opening(self, deadline: Deadline) -> None:
         """SQLite has read the database, and so has opened the log if it can."""
-        if not self._index and store_files.look_up(self._index_path):  # of a store that is only read
-            self._index = LockFile(Path(self._index_path))
-            _wait(partial(self._index.try_lock, *IN_USE, shared=True), deadline)
+        self.stop_reading()
+        self._find_the_index()
         if self._index:
+            # One who only reads takes this no sooner, or SQLite would believe an index that nobody uses.
+            _wait(partial(self._index.try_lock, *IN_USE, shared=True), deadline)
             _wait(partial(self._database.try_lock, _HAS_LOG, shared=True), deadline)
             self._log_files = {
                 self._log_path: store_files.identity_of(self._log_path),
@@ -91,8 +95,15 @@ class ConnectionLocks:
         self._files.require_in_place()
         self._database.unlock(_DOOR, 1)
 
+    def _find_the_index(self) -> None:
+        if not self._index and store_files.look_up(self._index_path):  # of a store that is only read
+            self._index = LockFile(Path(self._index_path))
+
     def before_reading(self, deadline: Deadline) -> None:
         self._files.require_named()
+        self._start_reading(deadline)
+
+    def _start_reading(self, deadline: Deadline) -> None:
         if self._index and not self._index.try_lock(*READERS, shared=True):
             _wait(partial(self._index.try_lock, *READERS, shared=True), deadline)
 
