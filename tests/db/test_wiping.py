@@ -181,14 +181,12 @@ def test_another_programs_table_in_the_same_schema_is_left_alone(postgres_url, a
         assert others == {"orders"}
 
 
-def test_a_deleted_conversation_is_gone_from_the_files_once_its_table_is_rewritten(
-    postgres_url, admin, traces
-):
+def test_a_deleted_conversation_is_gone_from_the_files_after_the_next_wipe(postgres_url, traces):
     with counterfoil.open(postgres_url) as store:
         store.conversations.write("doc:a", "1", f'["{SECRET}"]')
         store.conversations.delete("doc:a", "1")
         assert traces() == ["conversations"]
-        admin.execute("VACUUM FULL counterfoil.conversations")  # as the docs say
+        assert store.delete(store.session("other").name).wiped
         assert traces() == []
 
 
