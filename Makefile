@@ -26,7 +26,7 @@ hosts: install
 test: install $(NODE_MODULES) hosts
 	$(BIN)/python -m tests.support.programs
 	@$(BIN)/pytest --collect-only >/dev/null || true  # compiles once what each worker imports; the run reports errors
-	$(IN_MEMORY) $(BIN)/pytest --numprocesses 4 --dist worksteal
+	$(IN_MEMORY) $(BIN)/pytest --numprocesses 4 --dist worksteal -m "not soak"
 
 test-newest-hosts: export COUNTERFOIL_TEST_HOSTS = newest
 test-newest-hosts: hosts
@@ -44,7 +44,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-soak: install
+soak: install $(NODE_MODULES) hosts
+	$(BIN)/python -m tests.support.programs
+	$(IN_MEMORY) $(BIN)/pytest --numprocesses 4 --dist worksteal -m soak
 	$(IN_MEMORY) $(BIN)/python -m tests.faults.remove_syncs
 	$(IN_MEMORY) $(BIN)/python -m tests.simulation.remove_fixes
 	$(IN_MEMORY) $(BIN)/python -m tests.faults.interrupt_all

@@ -11,6 +11,11 @@ _DATABASES = ("sqlite", "postgresql")
 _BACKENDS = ("directory", "s3", "redis")
 _OF_THE_USER = ("COUNTERFOIL_STORE", "CLAUDE", "CODEX", "GEMINI", "OPENCODE", "XDG_CONFIG", "XDG_DATA")
 _ON_BOTH = ("access", "calls", "context", "ledger", "scrub", "search", "snapshots", "upkeep")
+_ABOVE_THE_DATABASE = (
+    *(f"tests/context/test_{name}.py" for name in ("budget", "formats", "pruning")),
+    *(f"tests/hosts/hooks/test_{name}.py" for name in ("briefings", "recorded")),
+    "tests/snapshots/test_restore_refusals.py::test_any_snapshot",
+)
 
 
 def pytest_addoption(parser):
@@ -28,9 +33,19 @@ def pytest_configure(config):
         )
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """The real hosts' tests are the longest. Left to the end, one would run on while other workers idle."""
+    for item in filter(_is_a_slow_twin, items):
+        item.add_marker(pytest.mark.soak)
+    # The real hosts' tests are the longest. Left to the end, one would run on while other workers idle.
     items.sort(key=lambda item: "hosts/real/" not in item.nodeid and "in_real_hosts" not in item.nodeid)
+
+
+def _is_a_slow_twin(item):
+    """Of a case that `make test` runs: the same steps with a full disk, or the same test on SQLite."""
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    is_above_the_database = item.nodeid.startswith(_ABOVE_THE_DATABASE)
+    return given.get("fault") == "io" or (given.get("database") == "postgresql" and is_above_the_database)
 
 
 def pytest_collection_finish():

@@ -45,7 +45,7 @@ async def read_through_wrap_and_serve(program, home):
         return (await client.call_tool("read_file", {"path": "note.txt"})).content[0].text
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [pytest.param(wheel, marks=pytest.mark.soak), git_url])
 def test_demo_wrap_serve_and_ui_run_from_a_plain_install(source, tmp_path):
     run(UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
     run(UV, "pip", "install", "--python", "env", source(tmp_path), cwd=tmp_path)

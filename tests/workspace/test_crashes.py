@@ -110,6 +110,7 @@ def survive(tmp_path, name, **how):
             assert (tree(files), len(session.receipts())) == (after, 2)
 
 
+@pytest.mark.soak
 def test_a_40_file_insert_stopped_at_each_step_is_applied_once(tmp_path):
     names = [f"{n % 4}/{n}" for n in range(40)]
     inserts = [change(name, "a\n", "a\nb\n") for name in names]

@@ -5,6 +5,8 @@ import shlex
 import signal
 from pathlib import Path
 
+import pytest
+
 from tests.support.hosts.steps import Mcp, Shell, mail
 
 APPEND = "echo once >> effects; while [ -e hold ]; do sleep 0.05; done"
@@ -60,6 +62,7 @@ def documented(host, column):
     return [int(row[index].split("→")[["without", "with"].index(column)]) for row in rows]
 
 
+@pytest.mark.soak  # it tests the hosts, which are pinned
 def test_without_counterfoil_each_effect_is_repeated(host):
     host.add_mail()
     add_a_slow_hook(host)
