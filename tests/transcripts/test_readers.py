@@ -245,6 +245,7 @@ def test_the_calls_in_a_codex_script_are_calls_of_their_own(store, read):
             script("js"),
             command("exec-1", "make", 1),
             command("exec-2", "sleep 9", -1),
+            command("exec-6", "sleep 8", 137),
             logs.event("item_completed", item=unapproved),
             logs.event("item_completed", item=mail | {"result": {"content": [text("Sent.")]}}),
             logs.event("item_completed", item=patch),
@@ -256,6 +257,7 @@ def test_the_calls_in_a_codex_script_are_calls_of_their_own(store, read):
     assert [(call.tool, call.arguments, call.status) for call in store.calls(session=name)][1:] == [
         ("Bash", {"command": "make"}, "failed"),
         ("Bash", {"command": "sleep 9"}, "unknown"),
+        ("Bash", {"command": "sleep 8"}, "unknown"),
         ("Bash", {"command": "rm 'a b'"}, "denied"),
         ("mcp__mail__send", {"to": "a"}, "completed"),
         ("apply_patch", {"changes": patch["changes"]}, "completed"),

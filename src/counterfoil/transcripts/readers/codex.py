@@ -64,7 +64,7 @@ _FAILED = re.compile(
 )
 _SERVERS = re.compile(r"(?:Wall time[^\n]*\nOutput:\n)?(?:err: |\[\{[^\n]{0,40})?tool call error")
 _GOES_ON = re.compile(r"(?m)^(?:Process running with session ID|Script running with cell ID)")
-_TIMED_OUT = 124
+_TIMED_OUT, _KILLED = 124, 137
 
 
 class Codex(Reader):
@@ -284,9 +284,11 @@ def _of_command(item: Record, ending: Ending) -> tuple[str, Record]:
         ending.directory = unquote(directory[7:]) if directory.startswith("file://") else directory
     ending.content = text_in(item.get("aggregated_output") or item.get("formatted_output"))
     if code is not None and (
-        code < 0 or (code == _TIMED_OUT and "timed out" in str(item.get("formatted_output")))
+        code < 0
+        or code == _KILLED
+        or (code == _TIMED_OUT and "timed out" in str(item.get("formatted_output")))
     ):
-        ending.status = "unknown"  # the host ended it
+        ending.status = "unknown"  # the host ended it, as it does one that is interrupted as it starts
     elif code or item.get("status") == "failed":
         has_started = code is not None or item.get("process_id") or ending.content
         ending.status = "failed" if has_started else "denied"  # as when no approval could be asked for
