@@ -31,31 +31,32 @@ def test_a_persons_refusal_interrupt_edit_and_clear_are_each_taken_for_what_they
             return until_the_next(host, "Stop", lambda: terminal.enter("Proceed.", *steps))
 
         def escape():
-            """Codex can drop a key that comes with its question. Its title then goes on blinking."""
             terminal.press(ESCAPE)
-            host.wait_until(lambda: terminal.count("nterrupted") or terminal.count("Action Required") > 10)
-            if not terminal.count("nterrupted"):
-                escape()
+            terminal.wait_for("nterrupted")
 
         def stop():
             until_the_next(host, "Interrupt", escape)
 
         terminal.enter("Begin.", Read("notes.txt"), Shell(ASKED))
         terminal.wait_for("1. Yes")
+        if host.name == "codex":
+            # An Escape while it drains its input can leave it deaf. Its title blinks once that is done.
+            blinks = terminal.count("Action Required")
+            host.wait_until(lambda: terminal.count("Action Required") >= blinks + 2)
         stop()
         if host.name == "claude-code":  # only its log tells a refusal, and that lags by a moment
             host.wait_until(lambda: any("user-rejected" in log.read_text() for log in host.logs()))
 
-        terminal.enter("Append.", Shell(SLOW))
+        host.write({"notes.txt": "second\n"})
+        run = terminal.enter("Append.", Shell(SLOW))
         host.wait_until((host.project / "effects").exists)
+        assert "notes.txt" in run.main[0].notes[-1]
         stop()
         (host.project / "hold").unlink()
         host.wait_until(lambda: not any("-e hold" in each for each in host.namespace.processes().values()))
 
-        host.write({"notes.txt": "second\n"})
         run = turn(Shell(SLOW))
         assert host.statuses(ASKED) == ["denied"]
-        assert "notes.txt" in run.main[0].notes[-1]
         assert "Not run" in run.results[0]
         assert (host.project / "effects").read_text() == "once\n"
 
