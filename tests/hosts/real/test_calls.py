@@ -1,6 +1,7 @@
 """What is recorded of a run, and that the run is none the worse for it."""
 
 import re
+from datetime import datetime
 
 import pytest
 
@@ -10,6 +11,11 @@ from tests.support.hosts.steps import Agent, Edit, Mcp, Read, Shell, mail, recal
 HANDLE = r"cf_[a-z0-9]{13}"
 
 FILES = {"read.txt": "only read\n", "edited.txt": "old line\n"}
+
+
+def started(call):
+    """Not as text, in which a whole second has no fraction and sorts last."""
+    return datetime.fromisoformat(call["started"])
 
 
 @pytest.mark.parametrize("wrap", [None, []], ids=["bare", "wrapped"])
@@ -53,7 +59,8 @@ def test_each_call_is_listed_once_in_one_session_with_its_status(host, wrap):
     calls = host.report("calls", "--session", ".")
     assert len(calls) == sum(map(len, expected.values()))
     assert [call["effect"] for call in calls if "read.txt" in str(call["arguments"])] == ["read"]
-    assert all(call["started"] <= call["ended"] for call in calls if call["status"] == "completed")
+    done = [call for call in calls if call["status"] == "completed"]
+    assert all(started(call) <= datetime.fromisoformat(call["ended"]) for call in done)
     host.counterfoil("sync")
     assert host.listed(expected) == expected
     exported = host.counterfoil("export", "--history", ".").stdout
@@ -70,7 +77,7 @@ def test_a_sub_agent_has_a_child_session_and_a_session_has_its_hosts_name(host):
 
     assert "echo parent" in resumed.main[0].text
     assert child["parent"] == parent["name"]
-    calls = sorted(host.report("calls"), key=lambda call: call["started"])
+    calls = sorted(host.report("calls"), key=started)
     assert {call["status"] for call in calls} == {"completed"}
     commands = [(call["arguments"].get("command"), call["session"]) for call in calls]
     assert [each for each in commands if each[0]] == [
