@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from datetime import datetime
 
 import pytest
 
@@ -31,7 +32,7 @@ def following_the_advice(request):
 
 def calls(host):
     """Each with its session and status, oldest first."""
-    listed = sorted(host.report("calls"), key=lambda call: call["started"])
+    listed = sorted(host.report("calls"), key=lambda call: datetime.fromisoformat(call["started"]))
     return [(call["tool"].rpartition("_")[2], call["status"], call["session"]) for call in listed]
 
 
